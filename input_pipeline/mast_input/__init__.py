@@ -1,0 +1,1 @@
+"""From files on disk to batches of waveforms. NumPy and grain only: nothing here imports JAX."""

@@ -1,0 +1,233 @@
+"""Decoding any audio or video file to mono float32 at a chosen rate."""
+
+import contextlib
+import io
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import av
+import numpy as np
+import soxr
+
+from mast_input.errors import InputError
+from mast_input.files import AnyPath
+
+_SUFFIXES = """
+.3g2 .3gp .aac .aif .aifc .aiff .amr .ape .asf .au .avi .caf .cdda .flac .m4a .m4b .m4v .mka .mkv
+.mov .mp1 .mp2 .mp3 .mp4 .mpeg .mpg .oga .ogg .ogv .opus .qcp .ra .rm .sph .spx .vqf .w64 .wav .wave
+.webm .wma .wmv .wv
+"""
+SUFFIXES = frozenset(_SUFFIXES.split())
+MIN_RATE, MAX_RATE = 1_000, 768_000
+MAX_CHANNELS = 64
+MAX_HOURS = 48
+_BLOCK = 1 << 19  # Samples gathered before each call to the resampler.
+_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+_OPTIONS = {
+    # FFmpeg would follow a playlist, whatever the file is called.
+    "protocol_whitelist": "none",
+    # PCM is otherwise read 4 kB at a time, each piece a call from Python.
+    "max_size": "262144",
+}
+
+
+class Sound(NamedTuple):
+    """A waveform as `samples * gain`, so that 16-bit audio can stay 16-bit until the device."""
+
+    samples: np.ndarray
+    gain: float = 1.0
+
+    @property
+    def waveform(self) -> np.ndarray:
+        return self.samples.astype(np.float32, copy=False) * np.float32(self.gain)
+
+
+def is_audio(name: str) -> bool:
+    return not name.startswith(".") and os.path.splitext(name)[1].lower() in SUFFIXES
+
+
+def _check_shape(rate: float, channels: int) -> None:
+    if not MIN_RATE <= rate <= MAX_RATE:
+        raise InputError(f"the sample rate of {rate} Hz is outside {MIN_RATE:,} to {MAX_RATE:,}")
+    if not 1 <= channels <= MAX_CHANNELS:
+        raise InputError(f"has {channels} channels, and the limit is {MAX_CHANNELS}")
+
+
+def _to_mono(samples: np.ndarray) -> np.ndarray:
+    """The mean of (channels, samples), with integers scaled by their type's full range."""
+    mono = samples[0].astype(np.float32)
+    for channel in samples[1:]:
+        mono += channel
+    if samples.dtype.kind == "f":
+        if not (np.abs(mono) < 1e12).all():
+            raise InputError("holds samples that are NaN, infinite or absurdly large")
+        return mono / np.float32(len(samples)) if len(samples) > 1 else mono
+    mono *= np.float32(2.0 ** (1 - 8 * samples.itemsize) / len(samples))
+    return mono - np.float32(1) if samples.dtype.kind == "u" else mono
+
+
+def resample(waveform: np.ndarray, rate: float, target: int) -> np.ndarray:
+    return np.concatenate(list(_resampled([(waveform, rate)], target)))
+
+
+def _resampled(blocks: Iterable[tuple[np.ndarray, float]], target: int) -> Iterator[np.ndarray]:
+    """Resamples a stream, whose rate may change part-way, as in concatenated MP3s."""
+    resampler, current, nothing = None, float(target), np.zeros(0, np.float32)
+    first, produced = nothing, 0
+    for block, rate in blocks:
+        if rate != current:
+            if resampler is not None:
+                yield resampler.resample_chunk(nothing, last=True)
+            resampler = soxr.ResampleStream(rate, target, 1) if rate != target else None
+            current = rate
+        out = block if resampler is None else resampler.resample_chunk(block)
+        first, produced = first if len(first) else block[:1], produced + len(out)
+        yield out
+    if resampler is not None:
+        out = resampler.resample_chunk(nothing, last=True)
+        # A sound of a sample or two must not vanish on its way down.
+        yield out if produced or len(out) else first
+
+
+def from_array(array: object, rate: float | None, target: int) -> np.ndarray:
+    """Accepts (samples,), (channels, samples) or (samples, channels), as float or integer PCM."""
+    with _named("the array"):
+        if rate is None:
+            raise InputError("needs its sample_rate")
+        samples = np.asarray(array)
+        if samples.ndim not in (1, 2) or not samples.size:
+            raise InputError(
+                f"has shape {samples.shape}; expected samples, in one or more channels"
+            )
+        if samples.dtype.kind != "f" and samples.dtype.name not in ("uint8", "int16", "int32"):
+            raise InputError(f"has dtype {samples.dtype}; expected float, uint8, int16 or int32")
+        samples = np.atleast_2d(samples)
+        samples = samples.T if samples.shape[0] > samples.shape[1] else samples
+        _check_shape(rate, len(samples))
+        return resample(_to_mono(samples), rate, target)
+
+
+@contextlib.contextmanager
+def _named(name: object) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    except av.FFmpegError as error:
+        raise InputError(f"{name}: cannot be decoded as audio ({error.strerror})") from None
+    except OSError as error:
+        raise InputError(f"{name}: {error.strerror or error}") from None
+
+
+def _open(file: BinaryIO, name: str) -> "av.container.InputContainer":
+    head = file.read(12)
+    file.seek(0)
+    if not head:
+        raise InputError("the file is empty")
+    if head.startswith(b"MThd"):
+        raise InputError("a MIDI file holds notes, not audio; render it first")
+    if head.startswith(b"RIFF") and head.endswith(b"CDDA"):
+        raise InputError("a .cda file only points at a CD track and holds no audio; rip the track")
+    if name.lower().endswith(".cdda"):  # Raw CD audio has no header.
+        options = {**_OPTIONS, "sample_rate": "44100", "ch_layout": "stereo"}
+        return av.open(file, "r", format="s16le", container_options=options)
+    return av.open(file, "r", container_options=_OPTIONS, metadata_errors="ignore")
+
+
+def _frames(
+    container: "av.container.InputContainer", stream: av.AudioStream
+) -> Iterator[av.AudioFrame]:
+    """Decodes the stream. Damage is an error, except in the last frame of the announced length."""
+    damage, position = None, 0.0
+    for packet in container.demux(stream):
+        if damage and packet.size:
+            raise damage
+        try:
+            frames = stream.codec_context.decode(packet if packet.size else None)
+        except av.InvalidDataError:
+            damage = InputError(f"is damaged or cut short at {position:.1f} s")
+            if (container.duration or 0) / av.time_base > position + 0.5:
+                raise damage from None
+            continue
+        for frame in frames:
+            position = frame.time or position
+            yield frame
+
+
+def _samples(frame: av.AudioFrame) -> np.ndarray:
+    """A frame as (channels, samples)."""
+    kind, channels = _SAMPLE_TYPES[frame.format.packed.name], frame.layout.nb_channels
+    _check_shape(frame.sample_rate, channels)
+    # Asking for planes by number is safe at any channel count.
+    count = channels if frame.format.is_planar else 1
+    planes: list[Any] = [av.audio.plane.AudioPlane(frame, index) for index in range(count)]
+    if count > 1:
+        return np.stack([np.frombuffer(plane, kind, frame.samples) for plane in planes])
+    return np.frombuffer(planes[0], kind, frame.samples * channels).reshape(-1, channels).T
+
+
+def _blocks(
+    container: "av.container.InputContainer", start: float, end: float
+) -> Iterator[tuple[np.ndarray, float]]:
+    """Mono blocks from `start` to `end` seconds, each with its rate."""
+    stream = container.streams.best("audio")
+    if not isinstance(stream, av.AudioStream):
+        raise InputError("has no sound track")
+    if stream.codec_context is None:
+        raise InputError("uses an audio codec that FFmpeg cannot decode")
+    stream.codec_context.thread_count = 1  # Callers decode many files at once.
+    origin = float((stream.start_time or 0) * (stream.time_base or 0))
+    if start > 1:  # Landing early lets a lossy decoder settle.
+        container.seek(int((origin + start - 0.5) * av.time_base))
+    pieces: list[np.ndarray] = []
+    held, form, time = 0, (0, 0, ""), None
+    for frame in _frames(container, stream):
+        if time is None:
+            time = (frame.time or 0.0) - origin if start > 1 else 0.0
+        rate, samples = frame.sample_rate, _samples(frame)
+        if pieces and (held >= _BLOCK or form != (rate, len(samples), samples.dtype.str)):
+            yield _to_mono(np.concatenate(pieces, 1)), form[0]
+            pieces, held = [], 0
+        form = (rate, len(samples), samples.dtype.str)
+        last = frame.samples if end == np.inf else max(round((end - time) * rate), 0)
+        pieces.append(samples[:, max(round((start - time) * rate), 0) : last])
+        held += pieces[-1].shape[1]
+        time += frame.samples / rate
+        if time - start > MAX_HOURS * 3600:
+            raise InputError(f"is longer than the limit of {MAX_HOURS} hours")
+        if time >= end:
+            break
+    if held:
+        yield _to_mono(np.concatenate(pieces, 1)), form[0]
+
+
+def stream(
+    source: AnyPath | bytes, rate: int, start: float = 0.0, end: float = np.inf, name: str = ""
+) -> Iterator[np.ndarray]:
+    """A recording in consecutive pieces, so that memory does not grow with its length."""
+    name = name or ("the audio" if isinstance(source, bytes) else os.fspath(source))
+    total = 0
+    with (
+        _named(name),
+        io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file,
+        _open(file, name) as container,
+    ):
+        for piece in _resampled(_blocks(container, start, end), rate):
+            total += len(piece)
+            yield piece
+        if not total:
+            raise InputError(f"holds no samples after {start:g} s" if start else "holds no samples")
+
+
+def decode(
+    source: AnyPath | bytes, rate: int, start: float = 0.0, end: float = np.inf, name: str = ""
+) -> np.ndarray:
+    pieces = list(stream(source, rate, start, end, name))
+    return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
+def duration(path: AnyPath) -> float:
+    """Seconds, as the file's header gives them; 0 if it does not."""
+    with _named(path), open(path, "rb") as file, _open(file, os.fspath(path)) as container:
+        return (container.duration or 0) / av.time_base

@@ -1,0 +1,121 @@
+"""Reading and writing local and gs:// paths so that no half-written output looks whole."""
+
+import contextlib
+import json
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from etils import epath
+
+from mast_input.errors import InputError
+
+AnyPath = str | os.PathLike[str]
+
+
+def is_remote(path: AnyPath) -> bool:
+    return "://" in os.fspath(path)
+
+
+def locate(path: AnyPath) -> epath.Path:
+    """An absolute path. The only remote paths are gs://."""
+    text = os.fspath(path)
+    if is_remote(text) and not text.startswith("gs://"):
+        raise InputError(f"{text}: expected a local path or gs://")
+    return epath.Path(text if is_remote(text) else os.path.abspath(os.path.expanduser(text)))
+
+
+def read_text(path: AnyPath) -> str:
+    try:
+        return locate(path).read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror or error}") from None
+
+
+def read_json(path: AnyPath, newest_version: int | None = None) -> dict[str, Any]:
+    """Reads a JSON object. With `newest_version`, refuses a format that is newer than that."""
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}: not valid JSON ({error})") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{path}: expected a JSON object")
+    if newest_version is not None:
+        check_version(content, newest_version, path)
+    return content
+
+
+def check_version(content: dict[str, Any], newest: int, path: AnyPath) -> None:
+    version = content.get("format_version")
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{path}: has no format_version, so mast-jax did not write it")
+    if version > newest:
+        raise InputError(
+            f"{path}: format_version {version} is newer than this release reads ({newest});"
+            " upgrade mast-jax"
+        )
+
+
+def _sync(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
+@contextlib.contextmanager
+def writing(path: AnyPath) -> Iterator[Path]:
+    """Gives a local file name to write, and publishes that file whole at `path` on success."""
+    target = locate(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    folder = tempfile.gettempdir() if is_remote(target) else target.parent
+    draft = Path(folder, f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield draft
+        if is_remote(target):
+            epath.Path(draft).copy(target, overwrite=True)
+        else:
+            _sync(draft)
+            draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_json(path: AnyPath, content: object) -> None:
+    with writing(path) as draft:
+        draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+@contextlib.contextmanager
+def writing_folder(path: AnyPath, marker: str) -> Iterator[Path]:
+    """Gives a local folder to fill, and moves its files into `path` on success.
+
+    Readers take the folder as whole only if it holds `marker`, so that file is removed first and
+    arrives last. Files of other names in `path` are left alone.
+    """
+    target = locate(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    parent = tempfile.gettempdir() if is_remote(target) else target.parent
+    draft = Path(parent, f".{target.name}.{uuid.uuid4().hex[:8]}.partial")
+    draft.mkdir()
+    try:
+        yield draft
+        written = sorted(
+            (f for f in draft.iterdir() if f.is_file()), key=lambda f: f.name == marker
+        )
+        for file in written:
+            _sync(file)
+        if not is_remote(target) and not target.exists():
+            draft.rename(target)
+            return
+        target.mkdir(exist_ok=True)
+        (target / marker).unlink(missing_ok=True)
+        for file in written:
+            with writing(target / file.name) as name:
+                shutil.move(file, name)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

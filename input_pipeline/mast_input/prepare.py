@@ -1,0 +1,222 @@
+"""Writing any source as a TFDS dataset on ArrayRecord shards.
+
+The source's listing alone decides which clips go in which shard. So any machine can write any
+shard, and a finished shard is never written again.
+"""
+
+import dataclasses
+import itertools
+import logging
+import multiprocessing
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordWriter
+from etils import epath
+from tqdm import tqdm
+
+from mast_input import records
+from mast_input.catalog import TRAIN, Catalog
+from mast_input.dataset import fetch
+from mast_input.errors import InputError
+from mast_input.files import is_remote, locate, read_json, write_json, writing
+from mast_input.parallel import core_count, exit_with_parent
+from mast_input.sources.base import Source
+from mast_input.sources.prepared import FORMAT_VERSION, HEADER, INDEX, PLAN
+from mast_input.tables import write_table
+
+log = logging.getLogger(__name__)
+SKIPPED = "skipped.csv"
+_NAME = "clips"
+SHARD_CLIPS = (64, 2048)  # Enough shards to share out, and few enough to keep open.
+
+
+class _Shard(NamedTuple):
+    split: str
+    name: str
+    rows: np.ndarray
+
+
+def _plan_shards(catalog: Catalog) -> list[_Shard]:
+    size = int(np.clip(len(catalog) // 64, *SHARD_CLIPS))
+    shards = []
+    for value in np.unique(catalog.splits):
+        split, rows = value.decode() or TRAIN, np.flatnonzero(catalog.splits == value)
+        count = -(-len(rows) // size)
+        for index, part in enumerate(np.array_split(rows, count)):
+            name = f"{_NAME}-{split}.array_record-{index:05d}-of-{count:05d}"
+            shards.append(_Shard(split, name, part))
+    return shards
+
+
+def _receipt(out: epath.Path, shard: _Shard) -> epath.Path:
+    """Written after the shard, it says what became of each clip."""
+    return out / "receipts" / f"{shard.name}.json"
+
+
+def _write_shard(source: Source, shard: _Shard, out: epath.Path, rate: int, codec: str) -> int:
+    if not is_remote(out):
+        for leftover in out.glob(f".{shard.name}.*.partial"):
+            leftover.unlink()
+    receipt: dict[str, list[Any]] = {"rows": [], "digests": [], "seconds": [], "broken": []}
+    with writing(out / shard.name) as draft:
+        try:
+            writer = ArrayRecordWriter(str(draft), "group_size:1,uncompressed,max_parallelism:1")
+            for row in shard.rows.tolist():
+                clip = fetch(source, row, rate)
+                if isinstance(clip, InputError):
+                    receipt["broken"].append([source.catalog.name(row), str(clip)])
+                    continue
+                content, gain = records.encode(clip[0].waveform, rate, codec)
+                labels = source.catalog.labels(row).tolist()
+                writer.write(records.serialise(source.catalog.names[row], content, gain, labels))
+                receipt["rows"].append(row)
+                receipt["digests"].append(clip[1])
+                receipt["seconds"].append(len(clip[0].samples) / rate)
+            writer.close()
+        except RuntimeError as error:  # ArrayRecord's form of a full disk.
+            raise OSError(f"{out / shard.name}: {error}") from None
+    write_json(_receipt(out, shard), receipt)
+    return len(shard.rows)
+
+
+_worker_source: list[Source] = []
+
+
+def _start_worker(source: Source) -> None:
+    exit_with_parent()
+    _worker_source.append(source)
+
+
+def _work(*arguments: Any) -> int:
+    return _write_shard(_worker_source[0], *arguments)
+
+
+def _write_shards(source: Source, shards: list[_Shard], workers: int, *rest: Any) -> Iterator[int]:
+    if workers <= 1:
+        yield from (_write_shard(source, shard, *rest) for shard in shards)
+        return
+    context = multiprocessing.get_context("spawn")
+    pool = ProcessPoolExecutor(workers, context, _start_worker, (source._replace(missing=()),))
+    try:
+        for job in as_completed([pool.submit(_work, shard, *rest) for shard in shards]):
+            yield job.result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _describe_for_tfds(
+    out: epath.Path, catalog: Catalog, shards: list[_Shard], header: dict[str, Any]
+) -> None:
+    rate, codec = header["sample_rate"], header["codec"]
+    form = "16-bit little-endian PCM" if codec == "pcm" else f"a {codec} file"
+    features = tfds.features.FeaturesDict(
+        {
+            "id": tfds.features.Text(),
+            "audio": tfds.features.Tensor(shape=(), dtype=np.str_, doc=f"Mono, {rate} Hz, {form}"),
+            "gain": tfds.features.Scalar(np.float32, doc="Multiply the decoded audio by this"),
+            "labels": tfds.features.Sequence(tfds.features.ClassLabel(names=catalog.classes)),
+        }
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        identity = tfds.core.DatasetIdentity(_NAME, tfds.core.Version("1.0.0"), folder, "")
+        info = tfds.core.DatasetInfo(builder=identity, features=features)
+        info.set_file_format("array_record")
+        splits = []
+        for split, members in itertools.groupby(shards, lambda shard: shard.split):
+            template = tfds.core.ShardedFileTemplate(
+                data_dir=folder, dataset_name=_NAME, split=split, filetype_suffix="array_record"
+            )
+            lengths = [header["shards"][shard.name] for shard in members]
+            splits.append(tfds.core.SplitInfo(split, lengths, 0, filename_template=template))
+        info.set_splits(tfds.core.SplitDict(splits))
+        info.write_to_directory(folder)
+        for file in Path(folder).iterdir():
+            with writing(out / file.name) as draft:
+                draft.write_bytes(file.read_bytes())
+
+
+def _finish(source: Source, shards: list[_Shard], out: epath.Path, plan: dict[str, Any]) -> None:
+    digests, seconds = source.catalog.digests.copy(), source.catalog.seconds.copy()
+    kept, broken = [], []
+    for shard in shards:
+        receipt = read_json(_receipt(out, shard))
+        kept.append(np.array(receipt["rows"], np.int64))
+        digests[kept[-1]] = np.array(receipt["digests"], np.uint64)
+        seconds[kept[-1]] = receipt["seconds"]
+        broken += receipt["broken"]
+    catalog = dataclasses.replace(source.catalog, digests=digests, seconds=seconds)
+    catalog = catalog.take(np.concatenate(kept))
+    if not len(catalog):
+        raise InputError(f"no clip can be decoded: {broken[0][1]}")
+    header = {
+        **{key: plan[key] for key in ("format_version", "sample_rate", "codec")},
+        "clips": len(catalog),
+        "missing": len(source.missing),
+        "broken": len(broken),
+        "shards": {shard.name: len(rows) for shard, rows in zip(shards, kept, strict=True)},
+    }
+    with writing(out / INDEX) as draft:
+        draft.write_bytes(catalog.to_bytes())
+    with writing(out / SKIPPED) as draft:
+        skipped = [["clip", "cause"], *broken, *([name, "missing"] for name in source.missing)]
+        draft.write_text(write_table(skipped), encoding="utf-8", errors="replace")
+    _describe_for_tfds(out, catalog, shards, header)
+    write_json(out / HEADER, header)
+
+
+def prepare(
+    source: Source,
+    folder: str,
+    rate: int,
+    codec: str = "pcm",
+    workers: int = 0,
+    part: tuple[int, int] = (0, 1),
+) -> dict[str, Any] | None:
+    """Writes part `part[0]` of `part[1]`. Returns the dataset's header once every part is done."""
+    out, shards = locate(folder), _plan_shards(source.catalog)
+    plan = {
+        "format_version": FORMAT_VERSION,
+        "sample_rate": rate,
+        "codec": codec,
+        "clips": source.catalog.fingerprint("names", "splits", "folds", "groups"),
+        "labels": source.catalog.fingerprint("classes", "label_offsets", "label_ids"),
+        "audio": source.reader.fingerprint(),
+    }
+    # The parts of a job array start together, so this listing may already hold their work.
+    present = {path.name for path in out.iterdir()} if out.exists() else set()
+    if (out / PLAN).exists():
+        earlier = read_json(out / PLAN, FORMAT_VERSION)
+        if changed := [key for key in plan if plan[key] != earlier[key]]:
+            raise InputError(f"{folder}: was prepared with other {changed[0]}; use a new folder")
+    elif any(not name.startswith(".") for name in present):
+        raise InputError(f"{folder}: already holds other files; use a new folder")
+    else:
+        write_json(out / PLAN, plan)
+
+    def unfinished(candidates: list[_Shard]) -> list[_Shard]:
+        return [
+            s for s in candidates if not (_receipt(out, s).exists() and (out / s.name).exists())
+        ]
+
+    mine = shards[part[0] :: part[1]]
+    todo = unfinished(mine)
+    total, left = (sum(len(shard.rows) for shard in group) for group in (mine, todo))
+    workers = min(workers or core_count(), len(todo))
+    with tqdm(
+        desc="Preparing", total=total, initial=total - left, unit="clip", disable=None
+    ) as bar:
+        for done, count in enumerate(_write_shards(source, todo, workers, out, rate, codec), 1):
+            bar.update(count)
+            if bar.disable and done % -(-len(todo) // 20) == 0:
+                log.info(f"Wrote {done:,} of {len(todo):,} shards")
+    if unfinished(shards):
+        return None
+    if todo or not (out / HEADER).exists():
+        _finish(source, shards, out, plan)
+    return read_json(out / HEADER)

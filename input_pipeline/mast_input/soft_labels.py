@@ -1,0 +1,79 @@
+"""Teachers' probabilities on disk: one row for each window of each clip."""
+
+import dataclasses
+import functools
+import os
+from typing import Any
+
+import numpy as np
+
+from mast_input.catalog import TEST, TRAIN, Catalog
+from mast_input.errors import InputError, some
+from mast_input.files import read_json
+from mast_input.splits import Splits
+
+FORMAT_VERSION = 1
+HEADER, INDEX, PROBABILITIES = "teacher.json", "index.npz", "probabilities.npy"
+
+
+@dataclasses.dataclass
+class SoftLabels:
+    """A store, matched to one dataset by clip id and label id."""
+
+    folder: str
+    first: np.ndarray  # For each clip of the dataset, its first row and its number of rows.
+    counts: np.ndarray
+    start_samples: np.ndarray
+    columns: np.ndarray
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_table"}
+
+    @functools.cached_property
+    def _table(self) -> np.ndarray:
+        return np.load(os.path.join(self.folder, PROBABILITIES), mmap_mode="r")
+
+    def starts(self, row: int) -> np.ndarray:
+        return self.start_samples[self.first[row] :][: self.counts[row]]
+
+    def probabilities(self, row: int, window: int) -> np.ndarray:
+        return np.asarray(self._table[self.first[row] + window][self.columns], np.float32)
+
+
+def open_soft_labels(
+    folder: str, catalog: Catalog, splits: Splits, seconds: float, rate: int
+) -> SoftLabels:
+    """Refuses a store that does not describe every training crop, or whose teacher saw the test."""
+    rows = splits[TRAIN]
+    if not os.path.exists(os.path.join(folder, HEADER)):
+        raise InputError(f"distill.teacher: {folder} holds no finished run of `mast-jax teach`")
+    header = read_json(os.path.join(folder, HEADER), FORMAT_VERSION)
+    index = dict(np.load(os.path.join(folder, INDEX), allow_pickle=False))
+    column = {name: i for i, name in enumerate(header["class_ids"])}
+    if unknown := [name for name in catalog.class_ids if name not in column]:
+        raise InputError(f"distill.teacher: {folder} has no probabilities for {some(unknown)}")
+    order = np.argsort(index["names"])
+    clip = order[np.searchsorted(index["names"], catalog.names, sorter=order) % len(order)]
+    if len(absent := rows[index["names"][clip[rows]] != catalog.names[rows]]):
+        raise InputError(
+            f"distill.teacher: {folder} lacks {len(absent):,} training clips, such as"
+            f" {catalog.name(absent[0])}"
+        )
+    if len(leaked := splits[TEST][np.isin(catalog.digests[splits[TEST]], index["trained_on"])]):
+        raise InputError(
+            f"distill.teacher: the teacher trained on {len(leaked):,} of this run's test clips,"
+            f" such as {catalog.name(leaked[0])}; use the teacher's splits"
+        )
+    stored = header["clip_seconds"]
+    if stored != seconds and catalog.seconds[rows].max() > min(stored, seconds):
+        raise InputError(
+            f"distill.teacher: {folder} scored crops of {stored:g} s, and this model hears"
+            f" {seconds:g} s; run `mast-jax teach` with --clip-seconds {seconds:g}"
+        )
+    return SoftLabels(
+        os.path.abspath(folder),
+        index["offsets"][clip],
+        np.diff(index["offsets"])[clip],
+        np.round(index["starts"] * rate).astype(np.int64),
+        np.array([column[name] for name in catalog.class_ids]),
+    )

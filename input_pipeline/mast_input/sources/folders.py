@@ -1,0 +1,41 @@
+"""A folder with one subfolder a class, optionally under train/, validation/ and test/."""
+
+import os
+from collections.abc import Sequence
+
+from mast_input.audio import is_audio
+from mast_input.catalog import Catalog, Clip, standard_split, standard_text
+from mast_input.errors import InputError, some
+from mast_input.sources.base import Files, Source, is_hidden
+
+
+def read_folders(root: str, files: Sequence[str]) -> Source:
+    named = sorted(
+        (standard_text(os.path.relpath(path, root)).split(os.sep), path)
+        for path in files
+        if is_audio(os.path.basename(path))
+    )
+    if not named:
+        raise InputError(f"{root}: holds no audio files")
+    tops = {parts[0] for parts, _ in named}
+    splits = {top: standard_split(top) for top in tops}
+    presplit = any(splits.values()) and (
+        all(splits.values()) or any(splits[parts[0]] and len(parts) > 2 for parts, _ in named)
+    )
+    if presplit and (others := sorted(top for top in tops if not splits[top])):
+        raise InputError(f"{root}: {some(others)} is beside split folders, but names no split")
+    depth = 1 if presplit else 0
+    if loose := [path for parts, path in named if len(parts) < depth + 2]:
+        raise InputError(
+            f"{loose[0]}: is in no class folder. Give one subfolder a class, a manifest, or an"
+            " annotation file beside each recording"
+        )
+    # A subfolder that holds nothing at all is a class whose clips went missing.
+    for entry in os.scandir(root):
+        if entry.is_dir() and not is_hidden(entry.name) and not os.listdir(entry):
+            raise InputError(f"{entry.path}: the folder is empty")
+    clips = [
+        Clip("/".join(parts), [parts[depth]], (splits[parts[0]] or "") if presplit else "")
+        for parts, _ in named
+    ]
+    return Source(Catalog.of(clips, root), Files([path for _, path in named]))

@@ -1,0 +1,53 @@
+"""Datasets written by `mast-jax prepare`."""
+
+import dataclasses
+import zipfile
+
+import numpy as np
+from etils import epath
+
+from mast_input import records
+from mast_input.audio import Sound
+from mast_input.catalog import Catalog
+from mast_input.errors import InputError, first_line
+from mast_input.files import read_json
+from mast_input.sources.base import Source, short_digest
+
+FORMAT_VERSION = 1
+HEADER, INDEX, PLAN = "prepared.json", "index.npz", "plan.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class PreparedAudio:
+    shards: records.Shards
+    rate: int
+    codec: str
+    digests: np.ndarray
+
+    def read(self, row: int, rate: int) -> Sound:
+        record = self.shards[row]
+        content, gain = record["audio"].bytes_list.value[0], record["gain"].float_list.value[0]
+        return records.decode(content, gain, self.rate, self.codec, rate)
+
+    def digest(self, row: int) -> int:
+        return int(self.digests[row])
+
+    def fingerprint(self) -> int:
+        return short_digest(self.digests.tobytes())
+
+
+def read_prepared(folder: epath.Path) -> Source:
+    header = read_json(folder / HEADER, FORMAT_VERSION)
+    try:
+        catalog = Catalog.from_bytes((folder / INDEX).read_bytes())
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{folder / INDEX}: cannot be read ({first_line(error)})") from None
+    present = {path.name for path in folder.iterdir()}
+    if absent := [name for name in header["shards"] if name not in present]:
+        raise InputError(f"{folder / absent[0]}: this shard is missing")
+    paths = [str(folder / name) for name in header["shards"]]
+    shards = records.Shards(paths, list(header["shards"].values()))
+    if len(shards) != len(catalog):
+        raise InputError(f"{folder / INDEX}: does not belong to these shards")
+    reader = PreparedAudio(shards, header["sample_rate"], header["codec"], catalog.digests)
+    return Source(catalog, reader)

@@ -1,0 +1,136 @@
+"""Which clips train, which select, and which only report."""
+
+import dataclasses
+import os
+
+import numpy as np
+
+from mast_input.catalog import TEST, TRAIN, VALIDATION, Catalog
+from mast_input.errors import InputError
+
+Splits = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitRule:
+    """The keys of a config's `data` section that decide splits. A fold of -1 is unset."""
+
+    seed: int = 0
+    test_fold: int = -1
+    validation_fold: int = -1
+    folds: int = 0
+    test_fraction: float = 0.2
+    validation_fraction: float = 0.1
+    subset: str = ""
+
+
+def _units(catalog: Catalog) -> np.ndarray:
+    """A key for each clip, shared by all that a group or identical audio ties together."""
+    grouped = np.flatnonzero(catalog.groups != b"")
+    if not len(grouped):
+        return catalog.digests
+    from scipy import sparse
+
+    sounds, sound = np.unique(catalog.digests, return_inverse=True)
+    group = np.unique(catalog.groups[grouped], return_inverse=True)[1] + len(sounds)
+    size = int(group.max()) + 1
+    ties = sparse.coo_array((np.ones(len(group)), (sound[grouped], group)), (size, size))
+    component = sparse.csgraph.connected_components(ties, directed=False)[1][sound]
+    keys = np.full(component.max() + 1, np.iinfo(np.uint64).max)
+    np.minimum.at(keys, component, catalog.digests)
+    return keys[component]
+
+
+def _shuffled(catalog: Catalog, rows: np.ndarray, seed: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's unit, and each unit's stratum. Units are numbered by stratum, then at random.
+
+    A unit whose clips all have the same single label is in that label's stratum.
+    """
+    keys, unit = np.unique(_units(catalog)[rows], return_inverse=True)
+    single = catalog.label_counts[rows] == 1
+    label = np.full(len(rows), -1)
+    label[single] = catalog.label_ids[catalog.label_offsets[rows[single]]]
+    low, high = np.full(len(keys), len(catalog.classes)), np.full(len(keys), -1)
+    np.minimum.at(low, unit, label)
+    np.maximum.at(high, unit, label)
+    strata = np.where(low == high, low, -1)
+    order = np.random.default_rng(seed).permutation(len(keys))
+    order = order[np.argsort(strata[order], kind="stable")]
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order))
+    return rank[unit], strata[order]
+
+
+def _draw(catalog: Catalog, rows: np.ndarray, fraction: float, seed: list[int]) -> np.ndarray:
+    """Marks `fraction` of each stratum's units, and leaves every stratum at least one."""
+    if not fraction or not len(rows):
+        return np.zeros(len(rows), bool)
+    unit, strata = _shuffled(catalog, rows, seed)
+    _, first, sizes = np.unique(strata, return_index=True, return_counts=True)
+    quota = np.minimum(np.diff(np.round(np.cumsum(sizes) * fraction), prepend=0), sizes - 1)
+    if not quota.any():
+        quota[sizes.argmax()] = min(1, sizes.max() - 1)
+    return (np.arange(len(strata)) < np.repeat(first + quota, sizes))[unit]
+
+
+def folds_of(catalog: Catalog, rule: SplitRule) -> np.ndarray:
+    """The data's own folds or, if it has none, `rule.folds` drawn ones from 1. Else all -1."""
+    if (catalog.folds >= 0).any() or not rule.folds:
+        return catalog.folds
+    unit, strata = _shuffled(catalog, np.arange(len(catalog)), [rule.seed, 2])
+    if len(strata) < rule.folds:
+        raise InputError(f"data.folds: {rule.folds} folds need that many groups of clips")
+    return unit % rule.folds + 1
+
+
+def _refuse_leaks(catalog: Catalog, splits: Splits) -> None:
+    for one, other in ((TRAIN, TEST), (TRAIN, VALIDATION), (VALIDATION, TEST)):
+        left, right = splits[one], splits[other]
+        for column in (catalog.digests, catalog.groups):
+            shared, i, j = np.intersect1d(column[left], column[right], return_indices=True)
+            for value, a, b in zip(shared, left[i], right[j], strict=True):
+                if column is catalog.digests:
+                    raise InputError(
+                        f"{catalog.name(a)} in the {one} split and {catalog.name(b)} in the"
+                        f" {other} split are the same file"
+                    )
+                if value:
+                    group = os.fsdecode(value)
+                    raise InputError(f"the group {group!r} is in the {one} and {other} splits")
+
+
+def is_presplit(catalog: Catalog) -> bool:
+    return bool((catalog.splits != b"").any() or (catalog.folds >= 0).any())
+
+
+def assign(catalog: Catalog, rule: SplitRule) -> Splits:
+    """Uses the splits or folds that the data gives, and draws those that it lacks."""
+    rows, folds = np.arange(len(catalog)), folds_of(catalog, rule)
+    present = np.unique(folds[folds >= 0]).tolist()
+    for key in ("test_fold", "validation_fold"):
+        if (fold := getattr(rule, key)) >= 0 and fold not in present:
+            raise InputError(f"data.{key}: is {fold}, but the data's folds are {present or 'none'}")
+    test, validation = (catalog.splits == name.encode() for name in (TEST, VALIDATION))
+    if present and (rule.test_fold >= 0 or not test.any()):
+        test_fold = rule.test_fold if rule.test_fold >= 0 else present[-1]
+        if test.any():
+            raise InputError("data.test_fold: the data has a test split of its own")
+        if test_fold == rule.validation_fold:
+            raise InputError(f"data.validation_fold: {test_fold} is the test fold")
+        test = folds == test_fold
+    elif not test.any() and not catalog.official:
+        test[~validation] = _draw(catalog, rows[~validation], rule.test_fraction, [rule.seed, 0])
+    if rule.validation_fold >= 0:
+        validation = folds == rule.validation_fold
+    validation &= ~test
+    train = ~test & ~validation
+    if rule.subset:
+        train &= catalog.subsets == rule.subset.encode()
+        if not train.any():
+            raise InputError(f"data.subset: no training clip is in the {rule.subset!r} list")
+    if not validation.any():
+        validation[train] = _draw(catalog, rows[train], rule.validation_fraction, [rule.seed, 1])
+    splits = {TRAIN: rows[train & ~validation], VALIDATION: rows[validation], TEST: rows[test]}
+    if not catalog.official:
+        _refuse_leaks(catalog, splits)
+    return splits

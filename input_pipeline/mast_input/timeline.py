@@ -1,0 +1,60 @@
+"""From a file's annotations to one class at a time."""
+
+import dataclasses
+import itertools
+from collections.abc import Mapping, Sequence
+
+from mast_input.annotations import Span
+
+_SLIP = 0.011  # Boundaries that miss each other by a rounding error neither overlap nor part.
+
+
+@dataclasses.dataclass(frozen=True)
+class Coding:
+    """How annotations become classes.
+
+    With a `label_map`, every code must be one of its keys or classes, in any letter case, and a
+    code mapped to "" is ignored. The class that stands earlier in `priority` wins an overlap.
+    """
+
+    tiers: Sequence[str] = ()
+    label_map: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    priority: Sequence[str] = ()
+
+    def resolve(self, spans: Sequence[Span], problems: list[str]) -> list[Span]:
+        """Spans that never overlap, with neighbours of one class joined. Gaps stay gaps.
+
+        Unknown codes and unresolved overlaps are added to `problems`.
+        """
+        classes = {name.casefold(): name for name in self.label_map.values()}
+        classes |= {code.casefold(): name for code, name in self.label_map.items()}
+        mapped = []
+        for span in spans:
+            label = classes.get(span.label.casefold()) if classes else span.label
+            if label is None:
+                problems.append(f"{span.place}: {span.label!r} is not in data.label_map")
+            elif label:
+                mapped.append(span._replace(label=label))
+
+        rank = {label: index for index, label in enumerate(self.priority)}
+        waiting, active = sorted(mapped, reverse=True), list[Span]()
+        resolved: list[Span] = []
+        for start, end in itertools.pairwise(sorted({t for span in mapped for t in span[:2]})):
+            while waiting and waiting[-1].start <= start:
+                active.append(waiting.pop())
+            active = [span for span in active if span.end > start]
+            if not active:
+                continue
+            winner = min(active, key=lambda span: rank.get(span.label, len(rank)))
+            rival = next((span for span in active if span.label != winner.label), None)
+            if rival and winner.label not in rank and end - start > _SLIP:
+                problems.append(
+                    f"{rival.place}: {rival.label!r} overlaps {winner.label!r};"
+                    " say which wins with data.label_priority"
+                )
+            last = resolved[-1] if resolved else None
+            if last and last.label == winner.label and start - last.end <= _SLIP:
+                resolved[-1] = last._replace(end=end)
+            else:
+                resolved.append(winner._replace(start=start, end=end))
+        return resolved

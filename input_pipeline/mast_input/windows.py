@@ -1,0 +1,39 @@
+"""Covering a recording of any length with windows of one length."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+
+def window_starts(samples: int, window: int, hop: int) -> np.ndarray:
+    """Starts a hop apart. The last window ends where the recording does."""
+    last = max(samples - window, 0)
+    return np.append(np.arange(0, last, hop), last)
+
+
+def pad_to(samples: np.ndarray, length: int) -> np.ndarray:
+    return samples if len(samples) == length else np.pad(samples, (0, length - len(samples)))
+
+
+def stream_windows(
+    pieces: Iterable[np.ndarray], window: int, hop: int
+) -> Iterator[tuple[int, np.ndarray]]:
+    """The windows of `window_starts`, as (start, samples), from a recording that comes in pieces.
+
+    A recording shorter than a window gives one short window.
+    """
+    held, offset, start = np.zeros(0, np.float32), 0, 0
+    for piece in pieces:
+        held = np.concatenate([held, piece]) if len(held) else piece
+        while start + window < offset + len(held):
+            yield start, held[start - offset : start - offset + window]
+            start += hop
+        spent = max(len(held) - window, 0)
+        held, offset = held[spent:], offset + spent
+    yield offset, held
+
+
+def energy(samples: np.ndarray) -> float:
+    """Energy about the mean, so that a recorder's DC offset does not count as sound."""
+    centred = samples - samples.mean(dtype=np.float32)
+    return float(np.einsum("i,i", centred, centred))

@@ -1,0 +1,1 @@
+"""What runs and models store on disk."""

@@ -1,0 +1,126 @@
+"""The model folder: `model.safetensors`, `config.json` and a model card."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from mast_input import files
+from mast_input.catalog import MAX_CLASSES
+from mast_input.errors import InputError, first_line, some
+from mast_jax import config, settings
+from mast_jax.checkpoints.card import model_card
+from mast_jax.tasks import build_task
+from mast_jax.tasks.base import Spec, Task, Weights
+
+FORMAT_VERSION = 1
+CONFIG, WEIGHTS, SPLITS, CARD = (
+    "config.json",
+    "model.safetensors",
+    "splits.safetensors",
+    "README.md",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class SavedModel:
+    """`training` says how the model was made. `splits` has the digests of each split's clips."""
+
+    spec: Spec
+    weights: Weights
+    training: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    splits: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+
+
+def describe(spec: Spec, training: Mapping[str, Any]) -> dict[str, Any]:
+    """The content of `config.json`."""
+    return {
+        "format_version": FORMAT_VERSION,
+        "task": spec.task,
+        "multi_label": spec.multi_label,
+        **config.nest(spec.settings),
+        "labels": list(spec.labels),
+        "training": dict(training),
+    }
+
+
+def parse_spec(content: Mapping[str, Any], origin: object) -> Spec:
+    """The inverse of `describe`, holding every value to the limits of a config."""
+    files.check_version(dict(content), FORMAT_VERSION, str(origin))
+    try:
+        task = settings.check("task", content.get("task"), settings.SHARED)
+        labels, schema = content.get("labels"), settings.SAVED[task]
+        if not (isinstance(labels, list) and all(isinstance(label, str) for label in labels)):
+            raise InputError("labels: expected a list of names")
+        if len(labels) > MAX_CLASSES or len(set(labels)) < len(labels):
+            raise InputError(f"labels: expected {MAX_CLASSES:,} names at most, all different")
+        stored = config.flatten(content)
+        values = {key: settings.check(key, stored.get(key), schema) for key in schema}
+        spec = Spec(task, tuple(labels), bool(content.get("multi_label")), values)
+        build_task(spec)
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+    return spec
+
+
+def check_weights(task: Task, weights: Weights, origin: object) -> None:
+    """Refuses weights that are not exactly those of the task's network."""
+    if missing := sorted(task.shapes.keys() - weights.keys()):
+        raise InputError(f"{origin}: lacks the tensors {some(missing)}")
+    if extra := sorted(weights.keys() - task.shapes.keys()):
+        raise InputError(f"{origin}: has tensors that the model does not use: {some(extra)}")
+    for name, expected in task.shapes.items():
+        if (found := weights[name].shape) != expected.shape:
+            raise InputError(
+                f"{origin}: {name} has shape {found}, and should have {expected.shape}"
+            )
+        if not np.isfinite(weights[name]).all():
+            raise InputError(f"{origin}: {name} holds NaN or infinity")
+
+
+def read_tensors(path: files.AnyPath) -> dict[str, np.ndarray]:
+    try:
+        if files.is_remote(path):
+            return safetensors.numpy.load(files.locate(path).read_bytes())
+        return safetensors.numpy.load_file(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path}: cannot be read as safetensors ({first_line(error)})") from None
+
+
+def write_tensors(
+    path: files.AnyPath, tensors: Mapping[str, np.ndarray], metadata: dict[str, str] | None = None
+) -> None:
+    # safetensors writes an array's buffer as it lies, whatever its strides.
+    dense = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    files.locate(path).write_bytes(safetensors.numpy.save(dense, metadata))
+
+
+def read_folder(path: files.AnyPath) -> SavedModel:
+    folder = files.locate(path)
+    content = files.read_json(folder / CONFIG)
+    spec = parse_spec(content, folder / CONFIG)
+    if "exported_to" in content:
+        back = "; `mast-jax convert` brings it back" if content["exported_to"] == "torch" else ""
+        raise InputError(f"{folder}: is a {content['exported_to']} export{back}")
+    weights = {
+        k: v.astype(np.float32, copy=False) for k, v in read_tensors(folder / WEIGHTS).items()
+    }
+    splits = read_tensors(folder / SPLITS) if (folder / SPLITS).exists() else {}
+    return SavedModel(spec, weights, content.get("training", {}), splits)
+
+
+def fill_folder(draft: Path, model: SavedModel) -> None:
+    write_tensors(draft / WEIGHTS, model.weights)
+    write_tensors(draft / SPLITS, model.splits)
+    card = model_card(model.spec, model.weights, model.training)
+    (draft / CARD).write_text(card, encoding="utf-8", errors="replace")
+    (draft / CONFIG).write_text(json.dumps(describe(model.spec, model.training), indent=2) + "\n")
+
+
+def write_folder(path: files.AnyPath, model: SavedModel) -> None:
+    with files.writing_folder(path, CONFIG) as draft:
+        fill_folder(draft, model)

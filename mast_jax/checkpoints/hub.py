@@ -1,0 +1,47 @@
+"""Fetching from the Hugging Face Hub, which happens only for a name that the user gave."""
+
+import contextlib
+import logging
+import re
+from pathlib import Path
+
+from mast_input.errors import InputError, first_line
+
+log = logging.getLogger(__name__)
+_FILES = ["config.json", "model.safetensors", "splits.safetensors"]
+
+
+def repository(source: str) -> str | None:
+    """The Hub repository that `source` names. A mistyped local path must never look like one."""
+    if source.startswith("hf://"):
+        return source.removeprefix("hf://")
+    named = re.fullmatch(r"(?:timm/)?(mvitv2_[a-z_]+\.fb_\w+)", source)
+    return f"timm/{named[1]}" if named and not Path(source).exists() else None
+
+
+def fetch(name: str) -> Path:
+    """Downloads `owner/name` or `owner/name@revision`, or finds it in the Hub's cache."""
+    import huggingface_hub
+
+    repo, _, revision = name.partition("@")
+
+    def snapshot(offline: bool) -> Path:
+        folder = huggingface_hub.snapshot_download(
+            repo, revision=revision or None, allow_patterns=_FILES, local_files_only=offline
+        )
+        if not Path(str(folder), "model.safetensors").exists():
+            raise FileNotFoundError("it has no model.safetensors")
+        return Path(str(folder))
+
+    if repo.startswith("timm/"):  # These never change, so a cached copy needs no network at all.
+        with contextlib.suppress(Exception):
+            return snapshot(offline=True)
+    log.info(f"Fetching {name} from the Hugging Face Hub")
+    try:
+        return snapshot(offline=False)
+    except Exception as error:  # The Hub's client passes on its HTTP library's errors too.
+        raise InputError(
+            f"{name}: cannot be fetched from the Hugging Face Hub ({first_line(error)[:160]})."
+            " Give the path of a local copy instead (in training, --config.init_from=FILE),"
+            " or train from scratch with --config.init_from="
+        ) from None

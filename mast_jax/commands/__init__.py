@@ -1,0 +1,1 @@
+"""Argument parsing, one file a command. Heavy imports wait until a command runs."""

@@ -1,0 +1,95 @@
+"""Arguments and output that several commands share."""
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from mast_input.errors import InputError
+
+if TYPE_CHECKING:
+    from mast_jax.inference.model import Model
+
+T = TypeVar("T")
+DATA_HELP = "class folders, a manifest, ESC-50, AudioSet, annotated recordings or prepared data"
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number above 0, got {text!r}")
+    return int(text)
+
+
+def add_config(parser: argparse.ArgumentParser, default: str | None = None, use: str = "") -> None:
+    parser.add_argument(
+        "--config",
+        required=default is None,
+        default=default,
+        help=f"a preset's name or a file{use}; change any key with --config.KEY=VALUE",
+    )
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", help="a model folder, a work folder, or hf://owner/name")
+
+
+def add_audio(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("audio", nargs="+", help="audio or video files, or folders of them")
+
+
+def open_model(source: str) -> "Model":
+    from mast_jax import load, runtime
+
+    runtime.configure_process()
+    return load(source)
+
+
+def audio_files(arguments: Sequence[str]) -> list[str]:
+    from mast_input.audio import is_audio
+    from mast_input.sources.base import walk
+
+    paths = []
+    for argument in arguments:
+        if not os.path.isdir(argument):
+            paths.append(argument)
+        elif found := [path for path in walk(argument) if is_audio(os.path.basename(path))]:
+            paths += found
+        else:
+            raise InputError(f"{argument}: holds no audio files")
+    return paths
+
+
+def successes(
+    results: Iterable[T | InputError], total: int, failures: list[InputError]
+) -> Iterator[T]:
+    """Names each file that fails, adds it to `failures`, and carries on with the others."""
+    from tqdm import tqdm
+
+    quiet = sys.stdout.isatty() or None  # Results on a terminal are their own progress.
+    for result in tqdm(results, total=total, unit="file", leave=False, delay=2, disable=quiet):
+        if isinstance(result, InputError):
+            tqdm.write(f"error: {result}", file=sys.stderr)
+            failures.append(result)
+        else:
+            yield result
+
+
+def print_json(content: Any) -> None:
+    print(json.dumps(content, indent=2))
+
+
+def print_json_list(items: Iterable[Any]) -> None:
+    """One item a line, each printed as soon as it is ready."""
+    separator = ""
+    print("[", end="")
+    for item in items:
+        print(f"{separator}\n{json.dumps(item)}", end="")
+        separator = ","
+    print("\n]")
+
+
+def printable(text: str) -> str:
+    """A name's control characters must not steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

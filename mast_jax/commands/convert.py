@@ -1,0 +1,35 @@
+"""Convert a checkpoint to a model folder, PyTorch, ONNX or StableHLO."""
+
+import argparse
+import sys
+
+from mast_jax import runtime
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "checkpoint",
+        help="a model or work folder, hf://owner/name, a PyTorch export, or a timm file or name",
+    )
+    parser.add_argument("out", help="the folder to write")
+    parser.add_argument("--to", choices=("mast", "torch", "onnx", "stablehlo"), default="mast")
+    parser.add_argument(
+        "--step",
+        help="of a work folder: a number, best or last; several with commas, or all, to average",
+    )
+    parser.add_argument("--overwrite", action="store_true")
+
+
+def run(options: argparse.Namespace) -> None:
+    import jax
+
+    jax.config.update("jax_platforms", "cpu")  # Exact float32, and no accelerator is taken.
+    runtime.cache_compilations()
+    from mast_jax.conversion.convert import convert
+
+    source = f"{options.checkpoint}@{options.step}" if options.step else options.checkpoint
+    difference = convert(source, options.out, options.to, options.overwrite)
+    print(
+        f"Wrote {options.out}; it differs from the source by {difference:.1g} at most",
+        file=sys.stderr,
+    )

@@ -1,0 +1,33 @@
+"""Train once for each fold and seed, and report the mean and deviation.
+
+Running the same command again resumes.
+"""
+
+import argparse
+import sys
+
+from mast_jax import runtime
+from mast_jax.commands import common, train
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_config(parser)
+    parser.add_argument("--workdir", required=True, help="holds one work folder for each run")
+    parser.add_argument("--seeds", type=common.positive, default=3, help="how many (default: 3)")
+    parser.add_argument("--folds", type=int, nargs="+", default=(), help="which (default: all)")
+
+
+def run(options: argparse.Namespace) -> int:
+    from mast_jax.config import Request
+
+    request = Request.parse(options.config, options.overrides)
+    runtime.configure_process()
+    from mast_jax.training.loop import Interrupted
+    from mast_jax.workflows.crossval import crossval
+
+    try:
+        common.print_json(crossval(request, options.workdir, options.seeds, options.folds))
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return train.RESUMABLE
+    return 0

@@ -1,0 +1,86 @@
+"""Train a model, test it, and leave it in WORKDIR/model.
+
+Running the same command again resumes.
+"""
+
+import argparse
+import logging
+import os
+import shlex
+import sys
+
+from mast_jax.commands import common
+
+RESUMABLE = 75  # EX_TEMPFAIL. The launchers start the run again when they see it.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_config(parser)
+    parser.add_argument("--workdir", required=True, help="the run's folder, local or gs://")
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="check the data, fetch the initial weights and report memory, without training",
+    )
+    hosts = parser.add_argument_group("several hosts")
+    hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    hosts.add_argument("--num-processes", type=common.positive, metavar="N")
+    hosts.add_argument("--process-id", type=int, metavar="I", help="from 0 to N - 1")
+    hosts.add_argument("--tpu-pod", action="store_true", help="ask Cloud TPU for the three above")
+    hosts.add_argument(
+        "--host-timeout",
+        type=common.positive,
+        default=100,
+        metavar="SECONDS",
+        help="how long a silent host may hold up the others (default: 100)",
+    )
+
+
+def _next_steps(workdir: str, data: str) -> None:
+    from pathlib import Path
+
+    from mast_input.files import is_remote
+    from mast_input.sources.synthetic import NAME, write_sample
+
+    model, sound = os.path.join(workdir, "model"), "SOUND.wav"
+    if data == NAME and not is_remote(workdir):
+        sound = os.path.join(workdir, "chirp.wav")
+        write_sample(Path(sound).expanduser(), "chirp")
+    # The environment may not be active, as when its Python was called by path.
+    script = os.path.join(os.path.dirname(sys.executable), "mast-jax")
+    on_path = os.path.dirname(script) in os.get_exec_path() or not os.path.exists(script)
+    command = shlex.join(["mast-jax" if on_path else script, "predict", model, sound])
+    print(f"The model is in {model}. Next, try:\n  {command}", file=sys.stderr)
+
+
+def run(options: argparse.Namespace) -> int:
+    from mast_jax import runtime
+    from mast_jax.config import Request
+
+    request = Request.parse(options.config, options.overrides)
+    runtime.configure_process()
+    from mast_jax.training import hosts
+
+    first = hosts.join(
+        options.coordinator,
+        options.num_processes,
+        options.process_id,
+        options.tpu_pod,
+        options.host_timeout,
+    )
+    for package in () if first else ("mast_jax", "mast_input"):
+        logging.getLogger(package).setLevel(logging.WARNING)
+    from mast_jax.training.loop import Interrupted
+    from mast_jax.training.run import dry_run, train
+
+    try:
+        results = (dry_run if options.dry_run else train)(request, options.workdir)
+    except Interrupted as stop:
+        logging.getLogger("mast_jax").info(str(stop))
+        return RESUMABLE
+    if first:
+        common.print_json(results)
+        sys.stdout.flush()
+        if not options.dry_run:
+            _next_steps(options.workdir, request.resolve().data.path)
+    return 0

@@ -1,0 +1,1 @@
+"""Importing, adapting and exporting weights."""

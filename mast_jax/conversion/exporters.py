@@ -1,0 +1,116 @@
+"""The formats that `convert` writes. Each writer returns a function that runs what it wrote."""
+
+import contextlib
+import importlib
+import importlib.util
+import io
+import json
+import logging
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mast_input.errors import InputError
+from mast_jax.checkpoints import folder
+from mast_jax.checkpoints.folder import SavedModel
+from mast_jax.conversion import torch_layout
+from mast_jax.tasks.base import Task, nested
+from mast_jax.tasks.tagging import Tagging
+
+Run = Callable[[np.ndarray], dict[str, np.ndarray]]
+ONNX_FILE, STABLEHLO_FILE, TORCH_FILE = "model.onnx", "model.jaxexport", "model.py"
+
+
+def _need(extra: str, *modules: str) -> None:
+    if absent := [module for module in modules if importlib.util.find_spec(module) is None]:
+        raise InputError(f"--to {extra}: needs {absent[0]}; install mast-jax's {extra} extra")
+
+
+def write_description(out: Path, model: SavedModel, task: Task, kind: str) -> None:
+    content = folder.describe(model.spec, model.training)
+    content |= {"exported_to": kind, "sample_rate": task.rate, "window_samples": task.window}
+    (out / folder.CONFIG).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def _torch_module(out: Path, model: SavedModel, task: Task) -> Any:
+    """Writes the PyTorch files, and loads them as a user would."""
+    if not isinstance(task, Tagging):
+        raise InputError(
+            f"PyTorch and ONNX exports are for MAST, and this is a {model.spec.task} model"
+        )
+    state = torch_layout.to_torch(model.weights) | {torch_layout.FILTERS: task.frontend.filters()}
+    folder.write_tensors(out / folder.WEIGHTS, state, {"format": "pt"})
+    shutil.copyfile(Path(__file__).with_name("torch_model.py"), out / TORCH_FILE)
+    return importlib.import_module("mast_jax.conversion.torch_model").Tagger.load(out)
+
+
+def write_torch(out: Path, model: SavedModel, task: Task) -> Run:
+    _need("torch", "torch")
+    import torch
+
+    module = _torch_module(out, model, task)
+
+    def run(waveform: np.ndarray) -> dict[str, np.ndarray]:
+        with torch.inference_mode():
+            return {name: x.numpy() for name, x in module(torch.from_numpy(waveform)).items()}
+
+    return run
+
+
+def write_onnx(out: Path, model: SavedModel, task: Task) -> Run:
+    """Goes through the PyTorch module, whose exporter asks for no older version of anything."""
+    _need("onnx", "torch", "onnxscript", "onnxruntime")
+    import onnxruntime
+    import torch
+
+    with tempfile.TemporaryDirectory() as scratch:
+        write_description(Path(scratch), model, task, "torch")
+        tagger = _torch_module(Path(scratch), model, task)
+    names = ["scores", "logits", "embedding"]
+
+    class Served(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.tagger = tagger
+
+        def forward(self, waveform: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            outputs = self.tagger(waveform)
+            return tuple(outputs[name] for name in names)
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        program: Any = torch.onnx.export(
+            Served().eval(),
+            (torch.zeros(2, task.window),),
+            input_names=["waveform"],
+            output_names=names,
+            dynamic_shapes=({0: torch.export.Dim("batch")},),
+            dynamo=True,
+        )
+    for node in program.model.graph:  # Their stack traces name the user's folders.
+        node.metadata_props.clear()
+    labels = json.dumps(model.spec.labels)
+    program.model.metadata_props.update(labels=labels, sample_rate=str(task.rate))
+    program.save(out / ONNX_FILE, external_data=False)
+    session = onnxruntime.InferenceSession(out / ONNX_FILE, providers=["CPUExecutionProvider"])
+    return lambda waveform: dict(
+        zip(names, session.run(names, {"waveform": waveform}), strict=True)
+    )
+
+
+def write_stablehlo(out: Path, model: SavedModel, task: Task) -> Run:
+    variables = nested(model.weights)
+    served = jax.jit(lambda waveform: task.exported(task.forward(variables, waveform)))
+    shape = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), task.window), np.float32)
+    exported = jax.export.export(served, platforms=("cpu", "cuda", "tpu"))(shape)
+    (out / STABLEHLO_FILE).write_bytes(exported.serialize())
+    return jax.export.deserialize(bytearray((out / STABLEHLO_FILE).read_bytes())).call
+
+
+WRITERS = {"torch": write_torch, "onnx": write_onnx, "stablehlo": write_stablehlo}

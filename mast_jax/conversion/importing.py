@@ -1,0 +1,60 @@
+"""Every source that `convert` and `init_from` accept."""
+
+import dataclasses
+
+import numpy as np
+from etils import epath
+
+from mast_input import files
+from mast_input.errors import InputError
+from mast_jax.checkpoints import folder, reading, workdir
+from mast_jax.checkpoints.folder import SavedModel
+from mast_jax.conversion.timm_import import read_timm
+from mast_jax.conversion.torch_layout import from_torch
+from mast_jax.tasks import build_task
+
+
+def _average(work: epath.Path, steps: str) -> SavedModel:
+    from mast_jax.checkpoints.store import finished_steps
+
+    every = [str(step) for step in finished_steps(work / workdir.CHECKPOINTS)] or ["last"]
+    names = every if steps == "all" else [step.strip() for step in steps.split(",")]
+    paths = sorted({reading.find_step(work, name) for name in names}, key=lambda p: int(p.name))
+    last = reading.read_checkpoint(paths[-1])
+    if len(paths) == 1:
+        return last
+    total = {name: value.astype(np.float64) for name, value in last.weights.items()}
+    for path in paths[:-1]:
+        for name, value in reading.read_checkpoint(path).weights.items():
+            total[name] += value
+    weights = {name: (value / len(paths)).astype(np.float32) for name, value in total.items()}
+    training = {**last.training, "averaged_steps": [int(path.name) for path in paths]}
+    return dataclasses.replace(last, weights=weights, training=training)
+
+
+def _read(source: str) -> SavedModel:
+    work, at, steps = source.rpartition("@")
+    if at and not work.startswith("hf://") and (files.locate(work) / workdir.RUN).exists():
+        return _average(files.locate(work), steps)
+    path = reading.locate_source(source)
+    if path.name in (folder.WEIGHTS, folder.CONFIG) and (path.parent / folder.CONFIG).exists():
+        path = path.parent
+    if not path.is_dir():
+        return read_timm(path)
+    content = files.read_json(path / folder.CONFIG) if (path / folder.CONFIG).exists() else {}
+    if "format_version" not in content and (path / folder.WEIGHTS).exists():
+        return read_timm(path / folder.WEIGHTS)
+    if content.get("exported_to") == "torch":
+        spec = folder.parse_spec(content, path / folder.CONFIG)
+        weights = from_torch(folder.read_tensors(path / folder.WEIGHTS))
+        return SavedModel(spec, weights, content.get("training", {}))
+    return reading.read_model(path)
+
+
+def import_model(source: str) -> SavedModel:
+    """Reads a model, `WORKDIR@STEP[,STEP...]`, a PyTorch export, or a timm file or Hub name."""
+    if not source:
+        raise InputError("the checkpoint's name is empty")
+    model = _read(source)
+    folder.check_weights(build_task(model.spec), model.weights, source)
+    return model

@@ -1,0 +1,101 @@
+"""timm's MViTv2 ImageNet checkpoints, as a MAST backbone without labels."""
+
+import re
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from mast_input.errors import InputError, first_line, some
+from mast_jax import settings
+from mast_jax.checkpoints.folder import SavedModel, read_tensors
+from mast_jax.conversion.torch_layout import from_torch
+from mast_jax.models.mast.backbone import PATCH_STRIDE
+from mast_jax.tasks.base import Spec, Weights
+
+_BLOCK = re.compile(r"stages\.([0-3])\.blocks\.(\d+)\.(.+?)(\.weight|\.bias)?")
+_ROLES = {"q": "query", "k": "key", "v": "value"}
+_PARTS = {
+    "norm1": "attention_norm",
+    "norm2": "mlp_norm",
+    "mlp.fc1": "mlp_in",
+    "mlp.fc2": "mlp_out",
+    "shortcut_proj_attn": "shortcut",
+    "attn.proj": "attention.output",
+    "attn.rel_pos_h": "attention.relative_rows",
+    "attn.rel_pos_w": "attention.relative_columns",
+    **{f"attn.norm_{letter}": f"attention.{role}_norm" for letter, role in _ROLES.items()},
+    **{f"attn.pool_{letter}": f"attention.{role}_pool" for letter, role in _ROLES.items()},
+}
+_FIRST_TABLE = "stages.0.blocks.0.attn.rel_pos_h"
+
+
+def _read_pickle(path: epath.Path) -> Weights:
+    try:
+        import torch
+    except ImportError:
+        raise InputError(f"{path}: needs mast-jax's torch extra, or a safetensors copy") from None
+    try:
+        with path.open("rb") as file:
+            content: Any = torch.load(file, "cpu", weights_only=True)
+        for key in ("state_dict_ema", "state_dict", "model"):
+            content = content.get(key) or content
+        return {name: tensor.detach().float().numpy() for name, tensor in content.items()}
+    except Exception as error:  # torch.load raises whatever its unpickler meets.
+        cause = first_line(error).partition(". ")[0]
+        raise InputError(f"{path}: is not a PyTorch file of plain weights ({cause})") from None
+
+
+def rename(state: Weights, origin: object) -> Weights:
+    """timm's backbone tensors under our names. Its ImageNet classifier is left behind."""
+    renamed, unknown = {}, []
+    for name, value in state.items():
+        block = _BLOCK.fullmatch(name)
+        if block and (block[3] in _PARTS or block[3] == "attn.qkv"):
+            prefix = f"stage{block[1]}_block{block[2]}"
+            suffix = "" if block[3].startswith("attn.pool") else block[4] or ""
+            if block[3] == "attn.qkv":
+                for role, part in zip(_ROLES.values(), np.array_split(value, 3), strict=True):
+                    renamed[f"{prefix}.attention.{role}{suffix}"] = part
+            else:
+                renamed[f"{prefix}.{_PARTS[block[3]]}{suffix}"] = value
+        elif name.startswith(("patch_embed.proj.", "norm.")):
+            renamed[name.replace("patch_embed.proj", "patch_embedding")] = value
+        elif not name.startswith("head.fc."):
+            unknown.append(name)
+    if unknown:
+        raise InputError(f"{origin}: has tensors that MAST does not use: {some(unknown)}")
+    return from_torch({f"mast.backbone.{name}": value for name, value in renamed.items()})
+
+
+def read_timm(path: epath.Path) -> SavedModel:
+    """The front end is chosen to give timm's own image size, so that no tensor changes."""
+    raw = read_tensors(path) if path.suffix.lower() == ".safetensors" else _read_pickle(path)
+    state = {name.removeprefix("module."): value for name, value in raw.items()}
+    if _FIRST_TABLE not in state:
+        raise InputError(f"{path}: is not a timm MViTv2 checkpoint; it lacks {_FIRST_TABLE}")
+    blocks = {match.group(1, 2) for name in state if (match := _BLOCK.fullmatch(name))}
+    rows, width = state[_FIRST_TABLE].shape
+    side = (rows + 1) // 2 * PATCH_STRIDE
+    schema = settings.SAVED["tagging"]
+    values = {key: setting.default for key, setting in schema.items()}
+    mels = 32 if side % 64 else 64
+    found = {
+        "frontend.mels": mels,
+        "frontend.clip_seconds": side * side // mels / 100,
+        "model.width": width,
+        "model.depths": tuple(sum(int(stage) == i for stage, _ in blocks) for i in range(4)),
+        "model.fold_frames": side,
+        "model.time_enrichment": False,
+        "model.frequency_enrichment": False,
+    }
+    try:
+        values |= {key: settings.check(key, value, schema) for key, value in found.items()}
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    # Typical of log-mels and their deltas. Training fits its own.
+    scaling = {
+        "constants.frontend.offset": np.array([-30, 0, 0], np.float32),
+        "constants.frontend.spread": np.array([20, 2, 1], np.float32),
+    }
+    return SavedModel(Spec("tagging", (), False, values), rename(state, path) | scaling)

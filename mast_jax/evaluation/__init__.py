@@ -1,0 +1,1 @@
+"""Scoring a split across devices and hosts."""

@@ -1,0 +1,48 @@
+"""Scoring clips. Each is counted once, whatever the batch size and the number of devices."""
+
+import pickle
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from tqdm import tqdm
+
+from mast_input.catalog import Catalog
+from mast_input.dataset import Dataset
+from mast_input.errors import InputError, some
+from mast_jax.inference.runner import Runner
+from mast_jax.tasks.base import Report, Tree
+
+
+def label_indices(catalog: Catalog, labels: tuple[str, ...], rows: np.ndarray) -> np.ndarray:
+    """The model's index for each of the data's classes, matched by name."""
+    index = {label.casefold(): i for i, label in enumerate(labels)}
+    found = np.array([index.get(name.casefold(), -1) for name in catalog.classes])
+    if len(unknown := np.flatnonzero((found < 0) & (catalog.class_counts(rows) > 0))):
+        names = some(catalog.classes[i] for i in unknown)
+        raise InputError(f"the data has classes that the model does not know: {names}")
+    return found
+
+
+def _from_every_host(records: list[Any]) -> list[list[Any]]:
+    if jax.process_count() == 1:
+        return [records]
+    content = np.frombuffer(pickle.dumps(records), np.uint8)
+    sizes = multihost_utils.process_allgather(np.int32(len(content)))
+    gathered = multihost_utils.process_allgather(np.pad(content, (0, sizes.max() - len(content))))
+    return [pickle.loads(part[:size].tobytes()) for part, size in zip(gathered, sizes, strict=True)]
+
+
+def score(runner: Runner, variables: Tree, dataset: Dataset, rows: np.ndarray) -> Report:
+    """Hosts score a share each, at their own pace, and all of them get the whole report."""
+    task, catalog, host = runner.task, dataset.catalog, jax.process_index()
+    indices = label_indices(catalog, task.spec.labels, rows)
+    mine = np.array_split(rows, jax.process_count())[host]
+    results = runner.run_all(runner.place(variables), dataset.recordings(mine))
+    shown = tqdm(results, "Scoring", len(mine), leave=False, unit="clip", disable=host > 0 or None)
+    records = [
+        task.record(windows, indices[catalog.labels(row)])
+        for row, windows in zip(mine, shown, strict=True)
+    ]
+    return task.report([record for share in _from_every_host(records) for record in share])

@@ -1,0 +1,77 @@
+"""Evaluating a saved model: which clips of the data it may fairly be scored on."""
+
+import logging
+
+import numpy as np
+
+from mast_input import dataset as datasets
+from mast_input import splits
+from mast_input.catalog import TEST, TRAIN, VALIDATION, Catalog, standard_split
+from mast_input.errors import InputError
+from mast_input.splits import SplitRule
+from mast_jax import config as configs
+from mast_jax.checkpoints.folder import SavedModel
+from mast_jax.evaluation.scoring import score
+from mast_jax.inference.model import Model
+from mast_jax.tasks.base import Report
+
+log = logging.getLogger(__name__)
+
+
+def select(
+    model: SavedModel, catalog: Catalog, rule: SplitRule, split: str | None
+) -> tuple[np.ndarray, str, str]:
+    """The rows, the split's name, and a sentence that says what they are.
+
+    The model knows its clips by their content, so renaming or adding files cannot slip a training
+    clip into a test.
+    """
+    everything = np.arange(len(catalog))
+    known = {name: np.isin(catalog.digests, digests) for name, digests in model.splits.items()}
+    seen = known[TRAIN] | known[VALIDATION] if known else np.zeros(len(catalog), bool)
+    if split == "all":
+        note = f"; {seen.sum():,} of them trained or selected this model" if seen.any() else ""
+        return everything, "all", f"all {len(catalog):,} clips{note}"
+    name = standard_split(split or TEST)
+    if name is None:
+        raise InputError(f"--split: must be train, validation, test or all, got {split!r}")
+    if model.training.get("clips") == catalog.fingerprint("digests", "splits", "folds"):
+        rows = splits.assign(catalog, rule)[name]
+        said = f"the {len(rows):,} {name} clips of the model's own data"
+    elif splits.is_presplit(catalog):
+        fold = rule.test_fold if rule.test_fold in catalog.folds else -1
+        given = SplitRule(test_fold=fold, test_fraction=0, validation_fraction=0)
+        rows = splits.assign(catalog, given)[name]
+        left_out = seen[rows] & (name == TEST) & (not catalog.official)
+        rows = rows[~left_out]
+        said = f"the {len(rows):,} clips of the data's {name} split"
+        if left_out.any():
+            said += f", without {left_out.sum():,} that trained or selected this model"
+    elif name != TEST:
+        rows = everything[known[name]] if known else everything[:0]
+        said = f"the {len(rows):,} clips that were in the model's {name} split"
+    elif seen.any():
+        rows = everything[~seen]
+        said = f"{len(rows):,} clips, without {seen.sum():,} that trained or selected this model"
+    else:
+        return (
+            everything,
+            "all",
+            f"all {len(catalog):,} clips, as the data is new and has no splits",
+        )
+    if not len(rows):
+        raise InputError(
+            f"the data has no {name} clips for this model; --split all scores them all"
+        )
+    return rows, name, said
+
+
+def evaluate(model: Model, data: str, split: str | None, batch_size: int = 0) -> tuple[Report, str]:
+    """Returns the report, and the name of the split that was scored."""
+    saved, runner = model.saved, model.scorer(batch_size)
+    stored = configs.flatten(saved.training.get("config", {}))
+    config = configs.build({"task": saved.spec.task, **saved.spec.settings, **stored})
+    dataset = datasets.load(configs.open_data(config, data), model.sample_rate, cache_bytes=2e9)
+    rows, name, said = select(saved, dataset.catalog, configs.split_rule(config), split)
+    log.info(f"Scoring {said}")
+    return score(runner, model.variables, dataset, rows), name

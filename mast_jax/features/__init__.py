@@ -1,0 +1,1 @@
+"""Front ends and augmentations. All of them run in JAX, on the device."""

@@ -1,0 +1,102 @@
+"""The log-mel front end, with its delta channels and its scaling."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import flax.linen as nn
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mast_jax.features.placement import by_rows
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+
+def mel_filters(sample_rate: int, fft_size: int, mels: int, low: float, high: float) -> np.ndarray:
+    """Slaney's triangular filters of equal area, as (bins, mels)."""
+    # The scale is linear up to 1 kHz, which is mel 15, and logarithmic above.
+    step = np.log(6.4) / 27
+    ends = [f * 0.015 if f < 1000 else 15 + np.log(f / 1000) / step for f in (low, high)]
+    points = np.linspace(ends[0], ends[1], mels + 2)
+    edges = np.where(points < 15, points / 0.015, 1000 * np.exp(step * (points - 15)))
+    bins = np.fft.rfftfreq(fft_size, 1 / sample_rate)[:, None]
+    left, centre, right = edges[:-2], edges[1:-1], edges[2:]
+    triangles = np.minimum((bins - left) / (centre - left), (right - bins) / (right - centre))
+    return (np.maximum(triangles, 0) * 2 / (right - left)).astype(np.float32)
+
+
+def frame(
+    signal: Float[Array, "batch samples"], length: int, hop: int, count: int
+) -> Float[Array, "batch frames length"]:
+    """Overlapping frames, built from slices of whole hops, which is far cheaper than a gather."""
+    pieces = -(-length // hop)
+    needed = (count + pieces - 1) * hop
+    signal = jnp.pad(signal, ((0, 0), (0, max(needed - signal.shape[1], 0))))[:, :needed]
+    hops = signal.reshape(signal.shape[0], count + pieces - 1, hop)
+    return jnp.concatenate(
+        [hops[:, i : i + count, : min(hop, length - i * hop)] for i in range(pieces)], -1
+    )
+
+
+def delta(x: Float[Array, "batch frames mels"]) -> Float[Array, "batch frames mels"]:
+    """Eq. 1 with N = 2, repeating the edge frames."""
+    p = jnp.pad(x, ((0, 0), (2, 2), (0, 0)), mode="edge")
+    return (p[:, 3:-1] - p[:, 1:-3] + 2 * (p[:, 4:] - p[:, :-4])) / 10
+
+
+class LogMel(nn.Module):
+    """Waveform to scaled features. Frame t is centred on sample t·hop.
+
+    The scaling is one offset and one spread a channel, fitted to the training data. It is never
+    taken from the clip, because that would erase loudness.
+    """
+
+    sample_rate: int = 32000
+    window: int = 1024
+    hop: int = 320
+    mels: int = 64
+    min_frequency: float = 50.0
+    max_frequency: float = 14000.0
+    floor_db: float = -100.0
+    deltas: bool = True
+
+    def setup(self) -> None:
+        channels = 3 if self.deltas else 1
+        self.offset = self.variable("constants", "offset", jnp.zeros, channels)
+        self.spread = self.variable("constants", "spread", jnp.ones, channels)
+
+    def __call__(
+        self, waveform: Float[Array, "batch samples"]
+    ) -> Float[Array, "batch frames mels channels"]:
+        return self.channels(self.decibels(waveform))
+
+    @nn.nowrap
+    def filters(self) -> np.ndarray:
+        high = min(self.max_frequency, self.sample_rate / 2)
+        return mel_filters(self.sample_rate, self.window, self.mels, self.min_frequency, high)
+
+    @nn.nowrap
+    def decibels(
+        self, waveform: Float[Array, "batch samples"]
+    ) -> Float[Array, "batch frames mels"]:
+        padded = jnp.pad(waveform, ((0, 0), (self.window // 2,) * 2), mode="reflect")
+        frames = frame(padded, self.window, self.hop, -(-waveform.shape[1] // self.hop))
+        hann = np.hanning(self.window + 1)[:-1].astype(np.float32)
+        spectrum = by_rows(jnp.fft.rfft, frames * hann[None, None])
+        power = spectrum.real**2 + spectrum.imag**2
+        # Accelerators would otherwise round the operands to 8 or 10 bits.
+        mel = jnp.matmul(power, self.filters(), precision=lax.Precision.HIGHEST)
+        return jnp.log(jnp.maximum(mel, 10 ** (self.floor_db / 10))) * float(10 / np.log(10))
+
+    def channels(
+        self, decibels: Float[Array, "batch frames mels"]
+    ) -> Float[Array, "batch frames mels channels"]:
+        planes = [decibels]
+        if self.deltas:
+            planes.append(delta(planes[-1]))
+            planes.append(delta(planes[-1]))
+        offset, spread = self.offset.value, self.spread.value
+        return jnp.stack([(x - offset[i]) / spread[i] for i, x in enumerate(planes)], -1)

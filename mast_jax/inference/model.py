@@ -1,0 +1,123 @@
+"""A trained model, as `mast_jax.load` returns it."""
+
+import functools
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import flax.linen as nn
+import numpy as np
+
+from mast_input import audio
+from mast_input.errors import InputError
+from mast_input.files import AnyPath
+from mast_input.parallel import map_ahead
+from mast_jax.checkpoints.folder import SavedModel, check_weights
+from mast_jax.checkpoints.reading import locate_source, read_model
+from mast_jax.inference.runner import Runner
+from mast_jax.tasks import build_task
+from mast_jax.tasks.base import Compute, Tree, Windows, nested
+
+
+def _primed(pieces: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    """Decodes a recording's start now, and keeps any error for when it is read."""
+
+    def fail(error: InputError) -> Iterator[np.ndarray]:
+        raise error
+        yield
+
+    try:
+        return itertools.chain(list(itertools.islice(pieces, 3)), pieces)
+    except InputError as error:
+        return fail(error)
+
+
+class Model:
+    """`module` and `variables` are plain Flax: `module.apply(variables, waveforms)`."""
+
+    def __init__(self, saved: SavedModel, origin: object = "the model") -> None:
+        self.saved, self._origin = saved, origin
+        self.task = build_task(saved.spec, Compute(saved.training.get("precision", "auto")))
+        check_weights(self.task, saved.weights, origin)
+        self._embedder = Runner(self.task, ("embedding", "timeline"))
+        self.variables: Tree = self._embedder.place(nested(saved.weights))
+
+    @classmethod
+    def open(cls, source: str) -> "Model":
+        return cls(read_model(locate_source(source)), source)
+
+    @property
+    def module(self) -> nn.Module:
+        return self.task.module
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.task.spec.labels
+
+    @property
+    def sample_rate(self) -> int:
+        return self.task.rate
+
+    @property
+    def clip_seconds(self) -> float:
+        return self.task.window / self.task.rate
+
+    @functools.cached_property
+    def runner(self) -> Runner:
+        return self.scorer()
+
+    def scorer(self, batch_size: int = 0) -> Runner:
+        if not self.labels:
+            raise InputError(f"{self._origin}: is a backbone without labels; fine-tune it first")
+        return Runner(self.task, self.task.decoded_outputs, batch_size)
+
+    def _one(self, runner: Runner, sound: Any, sample_rate: float | None) -> Windows:
+        if not isinstance(sound, str | os.PathLike):
+            pieces: Iterable[np.ndarray] = [audio.from_array(sound, sample_rate, self.sample_rate)]
+        elif sample_rate is None:
+            pieces = audio.stream(sound, self.sample_rate)
+        else:
+            raise InputError(f"{sound}: a file has its own rate; sample_rate is for arrays")
+        return next(runner.run_all(self.variables, [pieces]))
+
+    def _many(self, runner: Runner, paths: Iterable[AnyPath]) -> Iterator[Windows | InputError]:
+        recordings = map_ahead(lambda path: _primed(audio.stream(path, self.sample_rate)), paths)
+        return runner.run(self.variables, recordings)
+
+    def predict(self, sound: Any, sample_rate: float | None = None) -> dict[str, Any]:
+        """Scores a file, or an array at `sample_rate`. `scores` runs from the likeliest label."""
+        name = os.fspath(sound) if isinstance(sound, str | os.PathLike) else None
+        return {"file": name, **self.task.decode(self._one(self.runner, sound, sample_rate))}
+
+    def predict_files(self, paths: Iterable[AnyPath]) -> Iterator[dict[str, Any] | InputError]:
+        """Scores many files in shared batches. A file that cannot be read gives its error."""
+        names, paths = itertools.tee(paths)
+        for name, result in zip(names, self._many(self.runner, paths), strict=True):
+            if isinstance(result, InputError):
+                yield result
+            else:
+                yield {"file": os.fspath(name), **self.task.decode(result)}
+
+    def embed(self, sound: Any, sample_rate: float | None = None) -> dict[str, np.ndarray]:
+        """`embedding` for the whole sound; `timestamp_embeddings` at `timestamps`, in seconds."""
+        return self._embeddings(self._one(self._embedder, sound, sample_rate))
+
+    def embed_files(self, paths: Iterable[AnyPath]) -> Iterator[dict[str, np.ndarray] | InputError]:
+        for result in self._many(self._embedder, paths):
+            yield result if isinstance(result, InputError) else self._embeddings(result)
+
+    def _embeddings(self, windows: Windows) -> dict[str, np.ndarray]:
+        hop, timeline = self.task.timeline_hop, windows.outputs["timeline"]
+        edges = np.append(np.arange(0, windows.samples, hop), windows.samples)
+        times = (edges[:-1] + edges[1:]) / 2
+        # Each moment comes from the window that holds it nearest its middle.
+        middles = windows.starts + self.task.window / 2
+        window = np.searchsorted((middles[:-1] + middles[1:]) / 2, times)
+        token = ((times - windows.starts[window]) // hop).astype(int)
+        clip = np.average(windows.outputs["embedding"], axis=0, weights=windows.energies + 1e-12)
+        return {
+            "embedding": clip.astype(np.float32),
+            "timestamps": times / self.sample_rate,
+            "timestamp_embeddings": timeline[window, token],
+        }

@@ -1,0 +1,122 @@
+"""Running a network over recordings: windows from many of them share batches of a few sizes."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from mast_input.errors import InputError
+from mast_input.windows import energy, stream_windows
+from mast_jax import runtime
+from mast_jax.tasks.base import Task, Tree, Windows
+
+# Seconds of audio in one device's batch: what fills a CPU's cache, or an accelerator.
+_CPU_SECONDS, _ACCELERATOR_SECONDS = 48, 640
+
+
+@dataclasses.dataclass
+class _Recording:
+    starts: list[int] = dataclasses.field(default_factory=list)
+    energies: list[float] = dataclasses.field(default_factory=list)
+    outputs: list[dict[str, np.ndarray]] = dataclasses.field(default_factory=list)
+    samples: int = 0
+    cut: bool = False
+    error: InputError | None = None
+
+    def result(self) -> Windows | InputError:
+        if self.error:
+            return self.error
+        outputs = {key: np.stack([out[key] for out in self.outputs]) for key in self.outputs[0]}
+        return Windows(np.array(self.starts), np.array(self.energies), self.samples, outputs)
+
+
+class Runner:
+    """Runs one task's network on all of this host's devices, returning the named outputs."""
+
+    def __init__(self, task: Task, outputs: Sequence[str], batch_size: int = 0) -> None:
+        self.task = task
+        mesh = Mesh(np.array(jax.local_devices()), ("local",))
+        self._devices = mesh.size
+        self._whole = NamedSharding(mesh, PartitionSpec())
+        self._rows = NamedSharding(mesh, PartitionSpec("local"))
+        seconds = _CPU_SECONDS if jax.default_backend() == "cpu" else _ACCELERATOR_SECONDS
+        each = 2 ** int(np.log2(np.clip(seconds * task.rate / task.window, 1, 64)))
+        self._batch_size = -(-batch_size // mesh.size) * mesh.size or each * mesh.size
+
+        def forward(variables: Tree, waveform: jax.Array) -> dict[str, jax.Array]:
+            found = task.forward(variables, waveform)
+            return {key: found[key] for key in outputs}
+
+        # Each device runs its own rows, so nothing passes between them.
+        specs = self._whole.spec, self._rows.spec
+        apart = jax.shard_map(
+            forward, mesh=mesh, in_specs=specs, out_specs=specs[1], check_vma=False
+        )
+        self._forward = runtime.jit(apart if mesh.size > 1 else forward)
+
+    def place(self, variables: Tree) -> Tree:
+        return jax.device_put(variables, self._whole)
+
+    def _dispatch(self, variables: Tree, windows: Sequence[np.ndarray], reuse: bool) -> Any:
+        # Sizes are powers of two. The tail of a long job takes one that is already compiled.
+        size = self._devices * 2 ** int(np.ceil(np.log2(-(-len(windows) // self._devices))))
+        size = self._batch_size if reuse else min(size, self._batch_size)
+        batch = np.zeros((size, self.task.window), np.float32)
+        for row, window in zip(batch, windows, strict=False):
+            row[: len(window)] = window
+        return self._forward(variables, jax.device_put(batch, self._rows))
+
+    def run(
+        self, variables: Tree, recordings: Iterable[Iterable[np.ndarray]]
+    ) -> Iterator[Windows | InputError]:
+        """One result for each recording, in order. One that fails to decode gives its error."""
+        unfinished: collections.deque[_Recording] = collections.deque()
+        running: collections.deque[tuple[list[_Recording], Any]] = collections.deque()
+        waiting: list[tuple[_Recording, np.ndarray]] = []
+
+        def dispatch() -> None:
+            outputs = self._dispatch(variables, [w for _, w in waiting], reuse=bool(running))
+            running.append(([owner for owner, _ in waiting], outputs))
+            waiting.clear()
+
+        def collect(leave: int) -> Iterator[Windows | InputError]:
+            while len(running) > leave:
+                owners, outputs = running.popleft()
+                outputs = jax.device_get(outputs)
+                for row, owner in enumerate(owners):
+                    owner.outputs.append({key: value[row] for key, value in outputs.items()})
+            while unfinished and (first := unfinished[0]).cut:
+                if len(first.outputs) < len(first.starts):
+                    break
+                yield unfinished.popleft().result()
+
+        for pieces in recordings:
+            unfinished.append(recording := _Recording())
+            try:
+                for start, window in stream_windows(pieces, self.task.window, self.task.hop):
+                    recording.starts.append(start)
+                    recording.energies.append(energy(window))
+                    recording.samples = start + len(window)
+                    waiting.append((recording, window))
+                    if len(waiting) == self._batch_size:
+                        dispatch()
+                        yield from collect(leave=1)  # One batch runs while the next is cut.
+            except InputError as error:
+                recording.error = error
+            recording.cut = True
+        if waiting:
+            dispatch()
+        yield from collect(leave=0)
+
+    def run_all(
+        self, variables: Tree, recordings: Iterable[Iterable[np.ndarray]]
+    ) -> Iterator[Windows]:
+        """`run`, for callers to whom any failure is fatal."""
+        for result in self.run(variables, recordings):
+            if isinstance(result, InputError):
+                raise result
+            yield result

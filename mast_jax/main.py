@@ -1,0 +1,79 @@
+"""The command line: `mast-jax COMMAND`, or `python -m mast_jax.main --config ...` to train."""
+
+import argparse
+import logging
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from mast_input.errors import InputError, first_line
+from mast_jax.commands import convert, crossval, embed, evaluate, predict, prepare, teach, train
+
+COMMANDS = (train, prepare, evaluate, predict, embed, convert, crossval, teach)
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(record.getMessage(), file=sys.stderr)  # This goes round any progress bar.
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("mast-jax", description="Train and use audio models in JAX.")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in COMMANDS:
+        about = module.__doc__ or ""
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(
+            name, help=about.partition("\n")[0], description=about, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run, parser=command)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns 0 on success, 2 for bad input, 75 for a run that stopped and can resume, else 1."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if arguments and arguments[0].startswith("-") and arguments[0] not in ("-h", "--help"):
+        arguments.insert(0, "train")
+    options, overrides = _parser().parse_known_args(arguments)
+    options.overrides = overrides
+    if options.overrides and "config" not in options:
+        options.parser.error(f"unrecognized arguments: {' '.join(options.overrides)}")
+    for package in ("mast_jax", "mast_input"):
+        logger = logging.getLogger(package)
+        logger.handlers, logger.propagate = [_ToStandardError()], False
+        logger.setLevel(logging.INFO)
+    try:
+        return int(options.run(options) or 0)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except BrokenPipeError:  # The reader of our output, such as `head`, has had enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (OSError, ArithmeticError) as error:
+        print(f"error: {first_line(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    except Exception:
+        traceback.print_exc()
+        return 1
+
+
+def console() -> None:
+    status = main()
+    if status not in (0, train.RESUMABLE):
+        # An orderly exit would wait for other hosts and for stuck readers, perhaps for ever.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    console()

@@ -1,0 +1,117 @@
+"""Basic layers, each in the form that suits the platform.
+
+Parameters are float32 and computation follows the input's dtype, so a model chooses its precision
+by casting once.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from mast_jax.models import cpu
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+NORM_EPSILON = 1e-6
+weight_init = nn.initializers.truncated_normal(0.02)
+
+
+def platform() -> str:
+    """The platform that layers are traced for."""
+    return jax.default_backend()
+
+
+def _use_cpu_form(x: Array) -> bool:
+    return platform() == "cpu" and x.dtype == jnp.float32
+
+
+class Linear(nn.Module):
+    features: int
+    kernel_init: nn.initializers.Initializer = weight_init
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
+        kernel = self.param("kernel", self.kernel_init, (x.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        matmul = cpu.matmul if _use_cpu_form(x) else jnp.matmul
+        y = matmul(x.reshape(-1, x.shape[-1]), kernel.astype(x.dtype)) + bias.astype(x.dtype)[None]
+        return y.reshape(*x.shape[:-1], self.features)
+
+
+class LayerNorm(nn.Module):
+    @nn.compact
+    def __call__(self, x: Float[Array, "*batch width"]) -> Float[Array, "*batch width"]:
+        scale = self.param("scale", nn.initializers.ones, x.shape[-1:])
+        bias = self.param("bias", nn.initializers.zeros, x.shape[-1:])
+        rows = x.reshape(-1, x.shape[-1])
+        if _use_cpu_form(x):
+            return cpu.layer_norm(rows, scale, bias, NORM_EPSILON).reshape(x.shape)
+        normal = jax.nn.standardize(rows.astype(jnp.float32), epsilon=NORM_EPSILON)
+        return (normal * scale[None] + bias[None]).astype(x.dtype).reshape(x.shape)
+
+
+def gelu(x: Array) -> Array:
+    """Exact GELU. `jax.nn.gelu` goes through erfc, which costs several times as much."""
+    return 0.5 * x * (1 + lax.erf(x * 0.5**0.5))
+
+
+def depthwise_conv(
+    x: Float[Array, "batch height width channels"],
+    kernel: Float[Array, "3 3 channels"],
+    stride: int,
+) -> Float[Array, "batch rows columns channels"]:
+    if _use_cpu_form(x):
+        return cpu.depthwise_conv(x, kernel, stride)
+    return lax.conv_general_dilated(
+        x,
+        kernel[:, :, None].astype(x.dtype),
+        (stride, stride),
+        ((1, 1), (1, 1)),
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=x.shape[-1],
+    )
+
+
+def max_pool(
+    x: Float[Array, "batch height width channels"], stride: int
+) -> Float[Array, "batch rows columns channels"]:
+    if _use_cpu_form(x):
+        return cpu.max_pool(x, stride)
+    return nn.max_pool(x, (3, 3), (stride, stride), ((1, 1), (1, 1)))
+
+
+def score_positions(query: Array, table: Float[Array, "queries keys width"], axis: int) -> Array:
+    """Each query's product with the table entries of its own position along `axis`."""
+    moved = jnp.moveaxis(query, axis, 0)
+    matmul = cpu.matmul if _use_cpu_form(query) else jnp.matmul
+    scores = matmul(lax.collapse(moved, 1, -1), table.mT)
+    return jnp.moveaxis(scores.reshape(*moved.shape[:-1], table.shape[1]), 0, axis)
+
+
+def attention(
+    query: Float[Array, "batch heads queries width"],
+    key: Float[Array, "batch heads keys width"],
+    value: Float[Array, "batch heads keys value_width"],
+    fused: bool = False,
+) -> Float[Array, "batch heads queries value_width"]:
+    """softmax(q·kᵀ)·v, unscaled. `fused` asks for cuDNN's kernel wherever its limits allow."""
+    if fused and platform() == "gpu" and query.dtype == jnp.bfloat16 and query.shape[-1] <= 128:
+        # cuDNN needs one head width, a multiple of 8. Zeros change no product.
+        width = -(-query.shape[-1] // 8) * 8
+        q, k, v = (
+            jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, width - x.shape[-1]))).swapaxes(1, 2)
+            for x in (query, key, value)
+        )
+        out = jax.nn.dot_product_attention(q, k, v, scale=1.0, implementation="cudnn")
+        return out[..., : value.shape[-1]].swapaxes(1, 2)
+    if _use_cpu_form(query):
+        flat = (lax.collapse(x, 0, 2) for x in (query, key, value))
+        return cpu.attention(*flat).reshape(*query.shape[:3], value.shape[-1])
+    logits = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
+    return jax.nn.softmax(logits).astype(value.dtype) @ value

@@ -1,0 +1,1 @@
+"""The Multi-scale Audio Spectrogram Transformer (Liu and Fang, 2023)."""

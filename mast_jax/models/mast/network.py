@@ -1,0 +1,118 @@
+"""MAST from spectrogram to logits: window fold, backbone, enrichment and classifier."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from mast_jax.models.layers import Linear
+from mast_jax.models.mast.backbone import PATCH_STRIDE, Backbone
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
+
+TOKEN_SPAN = PATCH_STRIDE * 2**3  # Frames, and mel bands, under one token of the last stage.
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def fold(
+    features: Float[Array, "batch frames mels channels"], window: int
+) -> Float[Array, "batch height width channels"]:
+    """Cuts time into windows and stacks them along frequency: image[F·w + f, t] = x[W·w + t, f].
+
+    Zeros fill the last window, and round the bands up to whole tokens.
+    """
+    batch, frames, mels, channels = features.shape
+    length, bands = round_up(frames, window), round_up(mels, TOKEN_SPAN)
+    padded = jnp.pad(features, ((0, 0), (0, length - frames), (0, bands - mels), (0, 0)))
+    windows = padded.reshape(batch, length // window, window, bands, channels)
+    return windows.swapaxes(2, 3).reshape(batch, length // window * bands, window, channels)
+
+
+def unfold(
+    grid: Float[Array, "batch rows columns width"], bands: int
+) -> Float[Array, "batch time frequency width"]:
+    """The inverse of `fold`, for the backbone's tokens."""
+    batch, rows, columns, width = grid.shape
+    windows = grid.reshape(batch, rows // bands, bands, columns, width)
+    return windows.swapaxes(2, 3).reshape(batch, rows // bands * columns, bands, width)
+
+
+class Mixer(nn.Module):
+    """A residual two-layer MLP along one axis."""
+
+    axis: int
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+        y = jnp.moveaxis(x, self.axis, -1)
+        y = Linear(y.shape[-1], name="output")(nn.relu(Linear(y.shape[-1], name="hidden")(y)))
+        return x + jnp.moveaxis(y, -1, self.axis)
+
+
+class TimeEnrichment(nn.Module):
+    """TLEM (Eq. 10 and 11): mixes the bands of each moment, then the channels."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        return Mixer(3, name="channels")(Mixer(2, name="tokens")(x))
+
+
+class FrequencyEnrichment(nn.Module):
+    """FLEM (Eq. 12 and 13): mixes the moments of each band, then the channels."""
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        return Mixer(3, name="channels")(Mixer(1, name="tokens")(x))
+
+
+class MAST(nn.Module):
+    """The defaults are the paper's model. `fold_frames=0` leaves the spectrogram unfolded."""
+
+    classes: int
+    width: int = 96
+    depths: tuple[int, ...] = (1, 2, 11, 2)
+    key_strides: tuple[int, ...] = (4, 2, 1, 1)
+    fold_frames: int = 256
+    time_enrichment: bool = True
+    frequency_enrichment: bool = True
+    drop_path: float = 0.1
+    dropout: float = 0.0
+    dtype: str = "float32"
+    remat: bool = False
+    fused_attention: bool = False
+
+    @nn.compact
+    def __call__(
+        self, features: Float[Array, "batch frames mels channels"], train: bool = False
+    ) -> dict[str, Array]:
+        """Returns `logits`, the clip's `embedding`, and a `timeline` of one embedding a token."""
+        _, frames, mels, _ = features.shape
+        image = fold(features.astype(self.dtype), self.fold_frames or round_up(frames, TOKEN_SPAN))
+        grid = Backbone(
+            self.width,
+            self.depths,
+            self.key_strides,
+            self.drop_path,
+            self.remat,
+            self.fused_attention,
+            name="backbone",
+        )(image, train)
+        tokens = unfold(grid, round_up(mels, TOKEN_SPAN) // TOKEN_SPAN)
+        if self.time_enrichment:
+            tokens = TimeEnrichment(name="time_enrichment")(tokens)
+        if self.frequency_enrichment:
+            tokens = FrequencyEnrichment(name="frequency_enrichment")(tokens)
+        timeline = tokens.astype(jnp.float32).mean(2)
+        embedding = timeline.mean(1)
+        outputs = {"embedding": embedding, "timeline": timeline}
+        if self.classes:  # An imported backbone has none.
+            dropped = nn.Dropout(self.dropout, deterministic=not train, name="dropout")(embedding)
+            outputs["logits"] = Linear(self.classes, name="classifier")(dropped)
+        return outputs

@@ -1,0 +1,47 @@
+"""Process-wide settings. Commands apply them; importing the package never does."""
+
+import ctypes
+import importlib.util
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from unmapping XLA's scratch buffer, to be faulted in again, after each CPU step.
+
+    Call it before JAX starts its threads.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
+
+
+def configure_process() -> None:
+    accelerator = any(importlib.util.find_spec(name) for name in ("jax_plugins", "libtpu"))
+    if not accelerator or os.environ.get("JAX_PLATFORMS") == "cpu":
+        keep_freed_memory()
+    cache_compilations()
+
+
+def cache_compilations() -> None:
+    import jax
+
+    if not jax.config.values["jax_compilation_cache_dir"]:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mast-jax", "xla")
+        jax.config.update("jax_compilation_cache_dir", str(cache))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit`, with the compiler settings that suit these models."""
+    import jax
+
+    wide = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=wide, **options)

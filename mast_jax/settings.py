@@ -1,0 +1,172 @@
+"""Every config key, with its default and the values that it may take."""
+
+import difflib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from mast_input.errors import InputError
+
+
+class Setting(NamedTuple):
+    default: Any
+    expected: str = ""
+    accepts: Callable[[Any], bool] = lambda _: True
+
+
+def _between(default: float, low: float, high: float) -> Setting:
+    return Setting(default, f"from {low:,} to {high:,}", lambda value: low <= value <= high)
+
+
+def _choice(*options: str) -> Setting:
+    return Setting(options[0], f"one of {', '.join(map(repr, options))}", options.__contains__)
+
+
+def _stages(default: tuple[int, ...], allowed: range | tuple[int, ...], text: str) -> Setting:
+    def accepts(value: tuple[Any, ...]) -> bool:
+        return len(value) == 4 and all(type(item) is int and item in allowed for item in value)
+
+    return Setting(default, f"four numbers, each {text}", accepts)
+
+
+def _texts(pattern: str = "") -> Setting:
+    expected = "a list of code=class" if pattern else "a list of names"
+    return Setting((), expected, lambda value: all(type(v) is str and pattern in v for v in value))
+
+
+REQUIRED = "(required)"  # A preset's value for a path that the user must give.
+_BILLION = 1_000_000_000
+
+SIZES: dict[str, dict[str, Any]] = {
+    "base": {"model.width": 96, "model.depths": (1, 2, 11, 2)},
+    "small": {"model.width": 64, "model.depths": (1, 2, 7, 1)},
+    "tiny": {"model.width": 32, "model.depths": (1, 1, 2, 1)},
+}
+
+SHARED = {
+    "task": _choice("tagging"),
+    "seed": _between(0, 0, 2**31 - 1),
+    "init_from": Setting(""),
+    "data.path": Setting(""),
+    "data.test_fold": _between(-1, -1, 999_999),
+    "data.validation_fold": _between(-1, -1, 999_999),
+    "data.folds": Setting(0, "0, or from 2 to 1,000", lambda n: n == 0 or 2 <= n <= 1000),
+    "data.test_fraction": _between(0.2, 0, 0.9),
+    "data.validation_fraction": _between(0.1, 0, 0.9),
+    "data.subset": _choice("", "balanced", "unbalanced"),
+    "data.balanced": Setting(False),
+    "data.balance_offset": _between(100.0, 0, _BILLION),
+    "data.tiers": _texts(),
+    "data.label_map": _texts("="),
+    "data.label_priority": _texts(),
+    "data.cache_gb": _between(4.0, 0, 100_000),
+    "data.workers": _between(0, 0, 256),
+    "data.threads": _between(32, 1, 1024),
+    "optimizer.name": _choice("adamw", "muon"),
+    "optimizer.learning_rate": Setting(1e-3, "above 0 and at most 1", lambda rate: 0 < rate <= 1),
+    "optimizer.schedule": _choice("cosine", "paper"),
+    "optimizer.warmup": _between(0.05, 0, 0.9),
+    "optimizer.weight_decay": _between(0.05, 0, 10),
+    "optimizer.clip_norm": _between(1.0, 0, 1_000_000),
+    "optimizer.average": _between(0.0, 0, 1),
+    "optimizer.layer_decay": _between(1.0, 0.01, 1),
+    "optimizer.frozen_stages": _between(0, 0, 4),
+    "optimizer.linear_probe": Setting(False),
+    "train.steps": _between(1000, 1, _BILLION),
+    "train.batch_size": _between(32, 1, 1_048_576),
+    "train.accumulate": _between(1, 1, 4096),
+    "train.log_every": _between(50, 1, _BILLION),
+    "train.eval_every": _between(500, 1, _BILLION),
+    "train.checkpoint_every": _between(500, 1, _BILLION),
+    "train.keep_checkpoints": _between(3, 1, _BILLION),
+    "train.precision": _choice("auto", "float32", "bfloat16"),
+    "train.fsdp": Setting(False),
+    "train.remat": Setting(False),
+    "train.fused_attention": Setting(False),
+    "train.profile_start": _between(0, 0, _BILLION),
+    "train.profile_steps": _between(5, 1, 1000),
+    "train.wandb_project": Setting(""),
+}
+
+# The keys that make up a saved model, for each task. They travel with its weights.
+SAVED = {
+    "tagging": {
+        "frontend.clip_seconds": _between(10.0, 0.1, 60),
+        "frontend.sample_rate": _between(32000, 4000, 192_000),
+        "frontend.window": _between(1024, 32, 16384),
+        "frontend.hop": _between(320, 16, 16384),
+        "frontend.mels": _between(64, 8, 512),
+        "frontend.min_frequency": _between(50.0, 0, 96_000),
+        "frontend.max_frequency": _between(14000.0, 100, 96_000),
+        "frontend.floor_db": _between(-100.0, -200, 0),
+        "frontend.deltas": Setting(True),
+        "frontend.scaling": _choice("standard", "range"),
+        "model.width": _between(96, 8, 256),
+        "model.depths": _stages((1, 2, 11, 2), range(1, 65), "from 1 to 64"),
+        "model.key_strides": _stages((4, 2, 1, 1), (1, 2, 4, 8), "1, 2, 4 or 8"),
+        "model.fold_frames": Setting(
+            256, "a multiple of 32 from 0 to 4,096", lambda n: n in range(0, 4097, 32)
+        ),
+        "model.time_enrichment": Setting(True),
+        "model.frequency_enrichment": Setting(True),
+    }
+}
+
+# The keys that only steer a task's training.
+TRAINING = {
+    "tagging": {
+        "data.labels": _choice("auto", "single", "multi"),
+        "model.drop_path": _between(0.1, 0, 0.9),
+        "model.dropout": _between(0.0, 0, 0.9),
+        "augment.gain_db": _between(6.0, 0, 60),
+        "augment.mixup": _between(0.5, 0, 100),
+        "augment.mix_waveforms": Setting(False),
+        "augment.shift": _between(0.5, 0, 0.5),
+        "augment.stretch": _between(0.0, 0, 1),
+        "augment.frequency_shift": _between(0.0, 0, 64),
+        "augment.tilt_db": _between(0.0, 0, 60),
+        "augment.time_masks": _between(2, 0, 32),
+        "augment.time_mask_frames": _between(64, 0, 100_000),
+        "augment.frequency_masks": _between(2, 0, 32),
+        "augment.frequency_mask_mels": _between(8, 0, 512),
+        "distill.teacher": Setting(""),
+        "distill.weight": _between(0.9, 0, 1),
+        "distill.temperature": _between(1.0, 0.1, 100),
+    }
+}
+
+_TYPE_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+    tuple: "a list",
+}
+
+
+def schema(task: object) -> dict[str, Setting]:
+    name = check("task", task, SHARED)
+    return SHARED | SAVED[name] | TRAINING[name]
+
+
+def lookup(key: str, settings: Mapping[str, Setting]) -> Setting:
+    if key not in settings:
+        same_name = [known for known in settings if known.endswith("." + key.rpartition(".")[2])]
+        close = same_name or difflib.get_close_matches(key, settings, 1)
+        raise InputError(f"{key}: no such key" + (f"; did you mean {close[0]}?" if close else ""))
+    return settings[key]
+
+
+def check(key: str, value: Any, settings: Mapping[str, Setting]) -> Any:
+    """Returns the value in its key's type, or says what the key takes."""
+    setting = lookup(key, settings)
+    kind = type(setting.default)
+    if (kind, type(value)) in ((float, int), (tuple, list)):
+        value = kind(value)
+    elif kind is int and type(value) is float and value.is_integer():
+        value = int(value)
+    if type(value) is not kind or (kind is float and not math.isfinite(value)):
+        raise InputError(f"{key}: expected {_TYPE_NAMES[kind]}, got {value!r}")
+    if not setting.accepts(value):
+        raise InputError(f"{key}: must be {setting.expected}, got {value!r}")
+    return value

@@ -1,0 +1,1 @@
+"""The trainer, which every task shares."""

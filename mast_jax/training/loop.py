@@ -1,0 +1,194 @@
+"""The training loop. It knows nothing about the task."""
+
+import collections
+import contextlib
+import dataclasses
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from ml_collections import ConfigDict
+
+from mast_jax.checkpoints.store import Store
+from mast_jax.training.sharding import Layout
+from mast_jax.training.step import State
+from mast_jax.training.trackers import Trackers
+
+_STEPS_AHEAD = 2  # The devices stay busy while the host reads an earlier step's loss.
+
+
+class Interrupted(Exception):
+    """A signal stopped the run, and its state is saved."""
+
+
+class DivergedError(ArithmeticError):
+    """The loss or the weights stopped being finite."""
+
+
+@dataclasses.dataclass
+class Progress:
+    """What steers a run besides its arrays. It is saved in every checkpoint."""
+
+    step: int = 0
+    best_step: int | None = None
+    best_merit: list[float] | None = None
+    unlogged_loss: float = 0.0
+    unlogged_steps: int = 0
+
+
+@contextlib.contextmanager
+def stop_requests() -> Iterator[threading.Event]:
+    """Turns SIGTERM and a first Ctrl-C into an event. A second Ctrl-C stops at once."""
+    requested = threading.Event()
+
+    def request(number: int, _frame: object) -> None:
+        if number == signal.SIGINT and requested.is_set():
+            raise KeyboardInterrupt
+        requested.set()
+
+    main = threading.current_thread() is threading.main_thread()
+    before = {n: signal.signal(n, request) for n in (signal.SIGTERM, signal.SIGINT) if main}
+    try:
+        yield requested
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+@jax.jit
+def _all_finite(tree: Any) -> jax.Array:
+    return jnp.isfinite(sum(jnp.sum(leaf * 0) for leaf in jax.tree.leaves(tree)))
+
+
+class _Clock:
+    """Splits the time since the last row among its uses."""
+
+    def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        self._start, self.steps = time.perf_counter(), 0
+        self.spent: dict[str, float] = collections.defaultdict(float)
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._start
+
+    @contextlib.contextmanager
+    def on(self, use: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.spent[use] += time.perf_counter() - start
+
+
+@dataclasses.dataclass
+class Loop:
+    config: ConfigDict
+    layout: Layout
+    step: Callable[..., tuple[State, dict[str, jax.Array]]]
+    validate: Callable[[State], tuple[Mapping[str, Any], list[float]]] | None
+    describe: Callable[[int], Mapping[str, Any]]
+    store: Store
+    trackers: Trackers
+    share_of_peak: float  # Of one second at the hardware's peak, what one example needs.
+    profile_folder: str
+
+    def run(
+        self, state: State, progress: Progress, batches: Iterator[Any], stop: threading.Event
+    ) -> State:
+        options, clock = self.config.train, _Clock()
+        local = jax.local_device_count()
+        flags = [self.layout.put_batch(np.full(local, flag, np.float32)) for flag in (0, 1)]
+        running: collections.deque[dict[str, jax.Array]] = collections.deque()
+        with contextlib.ExitStack() as profiler:
+            for step in range(progress.step + 1, options.steps + 1):
+                if step == options.profile_start:
+                    profiler.enter_context(jax.profiler.trace(self.profile_folder))
+                with clock.on("input"):
+                    batch = next(batches)
+                state, metrics = self.step(state, batch, flags[stop.is_set()])
+                running.append(metrics)
+                clock.steps += 1
+                self.trackers.advance()
+
+                last = step == options.steps
+                evaluate = self.validate if last or step % options.eval_every == 0 else None
+                write = last or bool(evaluate) or step % options.log_every == 0
+                save = last or step % options.checkpoint_every == 0
+                traced = (
+                    options.profile_start
+                    and step == options.profile_start + options.profile_steps - 1
+                )
+                # Every host reads the same flags after the same step, so all stop together.
+                stopping, latest = False, dict[str, float]()
+                while len(running) > (0 if write or save or traced or stopping else _STEPS_AHEAD):
+                    latest = self._settle(running.popleft(), progress)
+                    stopping |= latest.pop("stop") > 0
+                if traced:
+                    profiler.close()
+                if write:
+                    row = latest | self._speed(clock, progress)
+                    if evaluate:
+                        scores, merit = evaluate(state)
+                        row |= {
+                            f"validation_{k}": v
+                            for k, v in scores.items()
+                            if not isinstance(v, list)
+                        }
+                        if progress.best_merit is None or merit >= progress.best_merit:
+                            progress.best_step, progress.best_merit, save = step, merit, True
+                    clock.restart()
+                    with clock.on("bookkeeping"):
+                        self.trackers.write({"step": step, **row})
+                        self.store.check()
+                if save or stopping:
+                    with clock.on("bookkeeping"):
+                        self._save(state, progress)
+                if stopping and not last:
+                    self.store.wait()
+                    raise Interrupted(f"Saved step {step:,}. The same command resumes from it.")
+        self.store.wait()
+        return state
+
+    def _settle(self, metrics: dict[str, jax.Array], progress: Progress) -> dict[str, float]:
+        values = {name: float(value) for name, value in jax.device_get(metrics).items()}
+        progress.step += 1
+        if not np.isfinite(values["loss"] + values["gradient_norm"]):
+            self._diverged(f"the loss or its gradient is not finite at step {progress.step:,}")
+        progress.unlogged_loss += values["loss"]
+        progress.unlogged_steps += 1
+        return values
+
+    def _diverged(self, what: str) -> None:
+        self.store.wait()
+        raise DivergedError(f"{what}; checkpoints so far are kept. Lower optimizer.learning_rate")
+
+    def _speed(self, clock: _Clock, progress: Progress) -> dict[str, float]:
+        seconds = clock.elapsed()
+        rate = clock.steps * self.config.train.batch_size / seconds
+        loss = progress.unlogged_loss / progress.unlogged_steps
+        progress.unlogged_loss, progress.unlogged_steps = 0.0, 0
+        return {
+            "loss": loss,
+            "examples_per_second": rate,
+            "model_flop_utilisation": rate * self.share_of_peak,
+            "input_wait_fraction": clock.spent["input"] / seconds,
+            "bookkeeping_fraction": clock.spent["bookkeeping"] / seconds,
+            "seconds_left": (self.config.train.steps - progress.step) * seconds / clock.steps,
+            "time": time.time(),
+        }
+
+    def _save(self, state: State, progress: Progress) -> None:
+        if not _all_finite(state.params):
+            self._diverged(f"the weights are not finite after step {progress.step:,}")
+        self.trackers.publish()
+        about = {
+            "progress": dataclasses.asdict(progress),
+            "keep": [progress.best_step] if progress.best_step else [],
+            "model": self.describe(progress.step),
+        }
+        self.store.save(progress.step, state.weights, state.training, about)

@@ -1,0 +1,137 @@
+"""Everything that can be found out, and go wrong, before anything is compiled."""
+
+import dataclasses
+import logging
+from typing import Any
+
+import numpy as np
+from etils import epath
+from jax.experimental import multihost_utils
+from ml_collections import ConfigDict
+
+from mast_input import dataset as datasets
+from mast_input import splits as splitting
+from mast_input.catalog import TEST, TRAIN, VALIDATION
+from mast_input.errors import InputError, some
+from mast_input.loader import Batches
+from mast_input.sampling import BalancedSampler, Sampler, ShuffledSampler
+from mast_input.sources import check_path
+from mast_jax import config as configs
+from mast_jax import settings
+from mast_jax.checkpoints import store, workdir
+from mast_jax.conversion import adapt, importing
+from mast_jax.tasks import KINDS, build_task
+from mast_jax.tasks.base import Compute, Spec, Task, Weights
+from mast_jax.training import record, trackers
+from mast_jax.training.sharding import Layout
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Plan:
+    config: ConfigDict
+    record: dict[str, Any]
+    dataset: datasets.Dataset
+    splits: splitting.Splits
+    task: Task
+    layout: Layout
+    batches: Batches
+    adaptation: adapt.Adaptation | None
+
+    def initial_weights(self) -> Weights:
+        """Random weights, then the data's statistics, then whatever `init_from` gives."""
+        task, seed = self.task, self.config.seed
+        fitted = task.fit(self.batches.examples, self.dataset.catalog, self.splits[TRAIN], seed)
+        weights = task.initial_weights(seed) | multihost_utils.broadcast_one_to_all(fitted)
+        adaptation, self.adaptation = self.adaptation, None  # It holds a copy of the weights.
+        return adaptation.apply(weights) if adaptation else weights
+
+    def provenance(self, step: int) -> dict[str, Any]:
+        """What a saved model says of its training. Models get shared, so it holds no path."""
+        keys = [field.name for field in dataclasses.fields(splitting.SplitRule)][1:]
+        keys += ["tiers", "label_map", "label_priority"]
+        return {
+            "step": step,
+            "precision": self.config.train.precision,
+            "clips": self.dataset.catalog.fingerprint("digests", "splits", "folds"),
+            "config": {"seed": self.config.seed, "data": {k: self.config.data[k] for k in keys}},
+        }
+
+    def split_digests(self) -> dict[str, np.ndarray]:
+        """Lets `evaluate` keep training clips out of a test. Published splits need no such help."""
+        catalog = self.dataset.catalog
+        unlisted = catalog.official and len(catalog) > 100_000
+        return (
+            {} if unlisted else {k: np.unique(catalog.digests[v]) for k, v in self.splits.items()}
+        )
+
+
+def _spec(config: ConfigDict, labels: tuple[str, ...], multi_label: bool) -> Spec:
+    values = configs.flatten(config)
+    return Spec(
+        config.task, labels, multi_label, {k: values[k] for k in settings.SAVED[config.task]}
+    )
+
+
+def _check_splits(config: ConfigDict, dataset: datasets.Dataset, splits: splitting.Splits) -> None:
+    catalog, sizes = dataset.catalog, {name: len(rows) for name, rows in splits.items()}
+    if not sizes[TRAIN]:
+        raise InputError(f"{config.data.path}: has no training clips")
+    if not sizes[TEST] and config.data.test_fraction and not catalog.official:
+        raise InputError(
+            f"{config.data.path}: has too few clips or groups to hold any out for a test;"
+            " add some, or set data.test_fraction=0"
+        )
+    log.info(
+        f"{len(catalog.classes):,} classes; {sizes[TRAIN]:,} training, {sizes[VALIDATION]:,}"
+        f" validation and {sizes[TEST]:,} test clips"
+    )
+    if len(untrained := np.flatnonzero(catalog.class_counts(splits[TRAIN]) == 0)):
+        log.info(f"No training clip has the label {some(catalog.classes[i] for i in untrained)}")
+
+
+def make_plan(request: configs.Request, folder: epath.Path) -> Plan:
+    config = request.resolve()
+    check_path(config.data.path)  # Before anything is fetched.
+    for key, value in configs.flatten(config).items():
+        if value == settings.REQUIRED:
+            raise InputError(f"{key}: this config needs it; give --config.{key}=PATH")
+    if config.train.wandb_project:
+        trackers.import_wandb()
+    layout = Layout(config.train.fsdp)
+    host_rows = layout.host_rows(config.train.batch_size, config.train.accumulate)
+
+    # A run with a checkpoint takes what it inherited from its record, and fetches nothing.
+    earlier, origin = record.read(folder), None
+    inherited = earlier["inherited"] if earlier else {}
+    if earlier:
+        record.check_settings(earlier, request.resolve(inherited), folder)
+    if config.init_from and not store.finished_steps(folder / workdir.CHECKPOINTS):
+        log.info(f"Starting from {config.init_from}")
+        origin = importing.import_model(config.init_from)
+        inherited = adapt.inherited_settings(origin.spec)
+    config = request.resolve(inherited)
+    compute = Compute(config.train.precision, config.train.remat, config.train.fused_attention)
+    rate = build_task(_spec(config, (), False)).rate  # Checks the model before the data is read.
+
+    source = configs.open_data(config, config.data.path)
+    multi_label = KINDS[config.task].is_multi_label(config, source.catalog)
+    task = build_task(_spec(config, source.catalog.classes, multi_label), compute)
+    adaptation = adapt.Adaptation(origin, task) if origin else None
+    dataset = datasets.load(source, rate, config.data.cache_gb * 1e9)
+    run = record.make(earlier, config, inherited, dataset.catalog)
+    splits = splitting.assign(dataset.catalog, configs.split_rule(config))
+    _check_splits(config, dataset, splits)
+    if origin and TRAIN in origin.splits:
+        seen = np.isin(dataset.catalog.digests[splits[TEST]], origin.splits[TRAIN]).sum()
+        run["test_clips_seen_before"] = int(seen)
+
+    rows = splits[TRAIN]
+    sampler: Sampler = ShuffledSampler(rows, config.seed)
+    if config.data.balanced:
+        sampler = BalancedSampler(dataset.catalog, rows, config.seed, config.data.balance_offset)
+    examples = task.examples(config, dataset, splits)
+    threads = 1 if dataset.in_memory else config.data.threads
+    batches = Batches(examples, sampler, config.seed, config.train.batch_size, host_rows, threads)
+    return Plan(config, run, dataset, splits, task, layout, batches, adaptation)

@@ -1,0 +1,180 @@
+"""A whole run: start or resume, train, then leave a model and its test results."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from jax.experimental import multihost_utils
+
+from mast_input import files, loader
+from mast_input.catalog import TEST, TRAIN, VALIDATION
+from mast_input.errors import InputError
+from mast_jax.checkpoints import folder as model_folder
+from mast_jax.checkpoints import store, workdir
+from mast_jax.config import Request
+from mast_jax.evaluation.scoring import score
+from mast_jax.inference.runner import Runner
+from mast_jax.tasks.base import nested
+from mast_jax.training import flops, trackers
+from mast_jax.training.loop import Loop, Progress, stop_requests
+from mast_jax.training.plan import Plan, make_plan
+from mast_jax.training.step import State, Stepper
+
+log = logging.getLogger(__name__)
+
+
+def _resume(checkpoints: store.Store, stepper: Stepper) -> tuple[State, Progress] | None:
+    """The newest checkpoint that every host can read."""
+    steps = store.finished_steps(checkpoints.folder)
+    for step in reversed(steps):
+        path, found = checkpoints.path(step), None
+        try:
+            progress = Progress(**store.read_about(path)["progress"])
+            halves = (store.read_arrays(path, item) for item in ("weights", "training"))
+            found = stepper.abstract.filled(*halves), progress
+        except store.DamagedCheckpointError as error:
+            log.warning(str(error))
+        if multihost_utils.process_allgather(np.array(found is not None)).all():
+            return found
+    if steps:
+        raise InputError(
+            f"{checkpoints.folder}: no checkpoint can be read; remove it to start again"
+        )
+    return None
+
+
+def _example(plan: Plan) -> dict[str, np.ndarray]:
+    return plan.batches.examples(int(plan.splits[TRAIN][0]), [0])
+
+
+def _train(
+    plan: Plan, folder: epath.Path, checkpoints: store.Store, runner: Runner
+) -> tuple[dict[str, Any], Progress]:
+    """Brings the run to its last step, and returns this host's copy of the last weights."""
+    config, task, layout, first = plan.config, plan.task, plan.layout, not jax.process_index()
+    stepper = Stepper(config, task, layout)
+    if resumed := _resume(checkpoints, stepper):
+        state, progress = layout.put_state(resumed[0]), resumed[1]
+        del resumed
+        if progress.step > config.train.steps:
+            raise InputError(f"train.steps: the run is already at step {progress.step:,}")
+        log.info(f"Resuming from step {progress.step:,}")
+    else:
+        state, progress = stepper.start(plan.initial_weights()), Progress()
+    checkpoints.tidy(progress.step)
+    if first:
+        files.write_json(folder / workdir.RUN, plan.record)
+        with files.writing(folder / model_folder.SPLITS) as draft:
+            model_folder.write_tensors(draft, plan.split_digests())
+    multihost_utils.sync_global_devices("tidied")
+
+    def validate(state: State) -> tuple[Mapping[str, Any], list[float]]:
+        variables = nested(layout.local_copy(state.weights))
+        metrics = score(runner, variables, plan.dataset, plan.splits[VALIDATION]).metrics
+        return metrics, task.merit(metrics)
+
+    if steps := range(progress.step, config.train.steps):
+        count = sum(shape.size for name, shape in task.shapes.items() if name.startswith("params."))
+        log.info(
+            f"Compiling the step: {count:,} parameters, {task.compute.dtype},"
+            f" {layout.mesh.size} {jax.default_backend()} device(s)"
+        )
+        # A backward pass costs two forward ones.
+        share = 3 * flops.forward_flops(task) / flops.peak_flops(task.compute.dtype)
+        workers = 0 if plan.dataset.in_memory else config.data.workers
+        with contextlib.ExitStack() as stack:
+            batches = stack.enter_context(
+                loader.load(plan.batches, steps, workers, layout.put_batch)
+            )
+            compiled = stepper.lower(_example(plan)).compile()
+            stop = stack.enter_context(stop_requests())
+            tracking = trackers.Trackers(
+                folder if first else None, config, progress.step, plan.record["id"]
+            )
+            stack.callback(tracking.close)
+            stack.callback(checkpoints.wait)  # A failure still lets the last good save finish.
+            loop = Loop(
+                config,
+                layout,
+                compiled,
+                validate if len(plan.splits[VALIDATION]) else None,
+                lambda step: model_folder.describe(task.spec, plan.provenance(step)),
+                checkpoints,
+                tracking,
+                share,
+                str(folder / "tensorboard"),
+            )
+            state = loop.run(state, progress, batches, stop)
+    return jax.device_get(layout.local_copy(state.weights)), progress
+
+
+def train(request: Request, path: files.AnyPath) -> dict[str, Any]:
+    """Runs `request` in the work folder at `path`, and returns the content of `results.json`."""
+    folder, first = files.locate(path), not jax.process_index()
+    with workdir.lock(folder) if first else contextlib.nullcontext():
+        multihost_utils.sync_global_devices("locked")
+        plan = make_plan(request, folder)
+        task = plan.task
+        checkpoints = store.Store(folder / workdir.CHECKPOINTS, plan.config.train.keep_checkpoints)
+        runner = Runner(task, task.decoded_outputs)
+        weights, progress = _train(plan, folder, checkpoints, runner)
+        step = progress.best_step or progress.step
+        if step != progress.step:
+            log.info(f"Keeping step {step:,}, the best on the validation clips")
+            weights = store.read_arrays(checkpoints.path(step), "weights")
+
+        model = model_folder.SavedModel(
+            task.spec, weights, plan.provenance(step), plan.split_digests()
+        )
+        results: dict[str, Any] = {"examples": 0}
+        if len(plan.splits[TEST]):
+            report = score(runner, nested(weights), plan.dataset, plan.splits[TEST])
+            results = dict(report.metrics)
+            if seen := plan.record["test_clips_seen_before"]:
+                log.warning(f"The init_from model had trained on {seen:,} of these test clips")
+                results["examples_seen_by_init_from"] = seen
+            model = dataclasses.replace(model, training={**model.training, "test": results})
+            log.info(f"Test: {trackers.summary(results)}")
+        results = results | {"step": step}
+        if first:
+            from mast_jax.evaluation import pictures
+
+            (folder / workdir.RESULTS).unlink(missing_ok=True)
+            model_folder.write_folder(folder / workdir.MODEL, model)
+            if len(plan.splits[TEST]):
+                pictures.write_report(folder, report, task.spec.labels)
+            pictures.write_curves(folder, trackers.read_metrics(folder))
+            files.write_json(folder / workdir.RESULTS, results)
+        multihost_utils.sync_global_devices("finished")
+    return results
+
+
+def dry_run(request: Request, path: files.AnyPath) -> dict[str, Any]:
+    """Checks the data, fetches the initial weights and compiles the step. Writes nothing."""
+    plan = make_plan(request, files.locate(path))
+    stepper = Stepper(plan.config, plan.task, plan.layout)
+    plan.batches(0)
+    state = jax.tree.map(
+        lambda array, sharding: np.prod(sharding.shard_shape(array.shape)) * array.dtype.itemsize,
+        stepper.abstract,
+        stepper.shardings,
+    )
+    log.info("Compiling the step")
+    memory: Any = stepper.lower(_example(plan)).compile().memory_analysis()
+    options = plan.config.train
+    return {
+        "clips": {name: len(rows) for name, rows in plan.splits.items()},
+        "classes": len(plan.task.spec.labels),
+        "epochs": round(options.steps * options.batch_size / len(plan.splits[TRAIN]), 2),
+        "platform": jax.default_backend(),
+        "devices": plan.layout.mesh.size,
+        "precision": plan.task.compute.dtype,
+        "trained_parameters": sum(x.size for x in stepper.abstract.params.values()),
+        "state_gb_per_device": round(float(sum(jax.tree.leaves(state))) / 1e9, 3),
+        "activations_gb_per_device": round(memory.temp_size_in_bytes / 1e9, 3),
+    }

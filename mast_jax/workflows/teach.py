@@ -1,0 +1,103 @@
+"""Storing the mean probabilities of one or more teachers, for distillation."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from mast_input import dataset as datasets
+from mast_input import files, soft_labels
+from mast_input.catalog import Catalog
+from mast_input.errors import InputError, some
+from mast_input.parallel import map_ahead
+from mast_input.sources.base import Source
+from mast_input.windows import window_starts
+from mast_jax.checkpoints import workdir
+from mast_jax.workflows.teachers import Teacher, open_teacher
+
+_PROGRESS = "progress.json"
+_CHUNK = 2048  # Clips between two marks of progress.
+_TICKS = 1000  # Windows are laid out in milliseconds, whatever each teacher's sample rate.
+
+
+def _columns(teacher: Teacher, name: str, catalog: Catalog) -> np.ndarray:
+    """The teacher's index for each class of the data, matched by id or by name."""
+    index = {label.casefold(): i for i, label in enumerate(teacher.labels)}
+    pairs = zip(catalog.class_ids, catalog.classes, strict=True)
+    found = np.array([index.get(i.casefold(), index.get(n.casefold(), -1)) for i, n in pairs])
+    if len(unknown := np.flatnonzero(found < 0)):
+        raise InputError(f"{name}: has no label {some(catalog.classes[i] for i in unknown)}")
+    return found
+
+
+def _windows(
+    dataset: datasets.Dataset, rows: range, starts: Sequence[np.ndarray], seconds: float, rate: int
+) -> Iterator[np.ndarray]:
+    def read(row: int) -> np.ndarray:
+        other = rate != dataset.rate
+        sound = dataset.reader.read(int(dataset.origins[row]), rate) if other else dataset.read(row)
+        return sound.waveform
+
+    for row, waveform in zip(rows, map_ahead(read, rows), strict=True):
+        for start in np.round(starts[row] * rate).astype(int):
+            yield waveform[start : start + round(seconds * rate)]
+
+
+def teach(source: Source, names: Sequence[str], path: str, seconds: float | None) -> int:
+    """Scores each window of `seconds` in every clip. Resumes if stopped. Returns the clip count."""
+    if files.is_remote(path):
+        raise InputError(f"{path}: the store is memory-mapped, so it must be on a file system")
+    out = Path(files.locate(path))
+    if any(out.glob("[!.]*")) and not (out / _PROGRESS).exists():
+        raise InputError(f"{path}: already holds other files; use a new folder")
+    teachers = [open_teacher(name, source.catalog.multi_label) for name in names]
+    columns = [_columns(t, name, source.catalog) for t, name in zip(teachers, names, strict=True)]
+    dataset = datasets.load(source, teachers[0].rate, cache_bytes=2e9)
+    catalog, seconds = dataset.catalog, seconds or teachers[0].clip_seconds
+    window = round(seconds * _TICKS)
+    lengths = (catalog.seconds * _TICKS).astype(int).tolist()
+    layouts = {n: window_starts(n, window, max(window // 4, 1)) / _TICKS for n in set(lengths)}
+    starts = [layouts[length] for length in lengths]
+    offsets = np.cumsum([0, *map(len, starts)])
+    header = {
+        "format_version": soft_labels.FORMAT_VERSION,
+        "teachers": list(names),
+        "weights": [teacher.fingerprint for teacher in teachers],
+        "clip_seconds": seconds,
+        "class_ids": list(catalog.class_ids),
+        "clips": catalog.fingerprint("names", "digests"),
+    }
+    with workdir.lock(files.locate(out)):
+        earlier = files.read_json(out / _PROGRESS) if (out / _PROGRESS).exists() else None
+        if earlier and (changed := [key for key in header if header[key] != earlier[key]]):
+            raise InputError(f"{path}: was made with other {changed[0]}; use a new folder")
+        done = earlier["done"] if earlier else 0
+        files.write_json(out / _PROGRESS, header | {"done": done})
+        shape = (int(offsets[-1]), len(catalog.classes))
+        table = np.lib.format.open_memmap(
+            out / soft_labels.PROBABILITIES, "r+" if done else "w+", np.float16, shape
+        )
+        with tqdm(
+            desc="Teaching", total=len(catalog), initial=done, unit="clip", disable=None
+        ) as bar:
+            for first in range(done, len(catalog), _CHUNK):
+                rows = range(first, min(first + _CHUNK, len(catalog)))
+                scores = [
+                    np.stack(list(t.score(_windows(dataset, rows, starts, seconds, t.rate))))[:, c]
+                    for t, c in zip(teachers, columns, strict=True)
+                ]
+                table[offsets[rows.start] : offsets[rows.stop]] = np.mean(scores, 0)
+                table.flush()
+                files.write_json(out / _PROGRESS, header | {"done": rows.stop})
+                bar.update(len(rows))
+        with files.writing(out / soft_labels.INDEX) as draft, draft.open("wb") as file:
+            np.savez(
+                file,
+                names=catalog.names,
+                offsets=offsets,
+                starts=np.concatenate(starts),
+                trained_on=np.concatenate([teacher.trained_on for teacher in teachers]),
+            )
+        files.write_json(out / soft_labels.HEADER, header)
+    return len(catalog)
