@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import grain
 import numpy as np
 
+from mast_input.errors import InputError
 from mast_input.parallel import exit_with_parent
 from mast_input.sampling import Sampler
 
@@ -99,8 +100,10 @@ def load(
                 item = ready.get(timeout=timeout)
             except queue.Empty:
                 raise TimeoutError(f"the loader gave no batch for step {step + 1}") from None
-            if isinstance(item, BaseException):
+            if isinstance(item, InputError):
                 raise item
+            if isinstance(item, BaseException):
+                raise RuntimeError(f"the loader failed before step {step + 1}") from item
             yield item[0]
 
     thread = threading.Thread(target=produce, name="loader", daemon=True)

@@ -11,7 +11,7 @@ from typing import Any
 import av
 import numpy as np
 from array_record.python.array_record_module import ArrayRecordReader
-from tensorflow_datasets.proto.tf_example_pb2 import Example
+from tensorflow_datasets.proto import tf_example_pb2
 
 from mast_input import audio
 from mast_input.audio import Sound
@@ -54,7 +54,7 @@ def decode(content: bytes, gain: float, stored_rate: int, codec: str, rate: int)
 
 
 def serialise(name: bytes, content: bytes, gain: float, labels: Sequence[int]) -> bytes:
-    example = Example()
+    example = tf_example_pb2.Example()
     feature = example.features.feature
     feature["id"].bytes_list.value.append(name)
     feature["audio"].bytes_list.value.append(content)
@@ -87,7 +87,7 @@ class Shards:
         shard = int(np.searchsorted(self._starts, row, side="right")) - 1
         index = row - int(self._starts[shard])
         try:
-            return Example.FromString(self.read(shard, index)).features.feature
+            return tf_example_pb2.Example.FromString(self.read(shard, index)).features.feature
         except (RuntimeError, IndexError, OSError) as error:
             cause = first_line(error)
             raise InputError(f"{self.paths[shard]}: cannot read record {index} ({cause})") from None

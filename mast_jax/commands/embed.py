@@ -26,7 +26,7 @@ def _write(path: str, rows: list[dict[str, Any]]) -> None:
     from mast_input import files
 
     arrays: dict[str, Any] = {
-        key: np.stack([r[key] for r in rows]) for key in ("file", "embedding")
+        f"{key}s": np.stack([row[key] for row in rows]) for key in ("file", "embedding")
     }
     if "timestamps" in rows[0]:
         for key in ("timestamps", "timestamp_embeddings"):

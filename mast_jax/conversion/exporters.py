@@ -105,7 +105,7 @@ def write_onnx(out: Path, model: SavedModel, task: Task) -> Run:
 
 
 def write_stablehlo(out: Path, model: SavedModel, task: Task) -> Run:
-    variables = nested(model.weights)
+    variables = jax.device_put(nested(model.weights))
     served = jax.jit(lambda waveform: task.exported(task.forward(variables, waveform)))
     shape = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), task.window), np.float32)
     exported = jax.export.export(served, platforms=("cpu", "cuda", "tpu"))(shape)

@@ -113,5 +113,5 @@ def attention(
     if _use_cpu_form(query):
         flat = (lax.collapse(x, 0, 2) for x in (query, key, value))
         return cpu.attention(*flat).reshape(*query.shape[:3], value.shape[-1])
-    logits = jnp.matmul(query, key.mT, preferred_element_type=jnp.float32)
+    logits = (query @ key.mT).astype(jnp.float32)
     return jax.nn.softmax(logits).astype(value.dtype) @ value

@@ -1,0 +1,141 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from mast_input.sources.synthetic import RATE, synthesise
+
+TESTS = Path(__file__).parent
+MICRO = str(TESTS / "micro.py")
+KINDS = ("chord", "hiss", "knocks")
+
+
+def write_sound(path, kind="chord", seed=0, seconds=0.6, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    soundfile.write(path, np.resize(synthesise(kind, seed), int(seconds * RATE)), RATE, **options)
+    return path
+
+
+def make_folders(root, kinds=KINDS, count=20, first_seed=0):
+    for kind in kinds:
+        for seed in range(first_seed, first_seed + count):
+            write_sound(root / kind / f"{seed}.wav", kind, seed)
+    return root
+
+
+def make_audioset(root, count=24):
+    """Google's lists for three classes, and a clip for each row. Returns ids to label ids."""
+    root.mkdir(parents=True)
+    names = ['"Chord, sustained"', '"Hiss"', '"Knock"']
+    rows = [
+        f"{i},/m/0{kind},{name}" for i, (kind, name) in enumerate(zip(KINDS, names, strict=True))
+    ]
+    (root / "class_labels_indices.csv").write_text("\n".join(["index,mid,display_name", *rows]))
+    clips = {}
+    for part, name in enumerate(("balanced_train", "unbalanced_train", "eval")):
+        lines = [
+            "# Segments csv",
+            "# num_ytids",
+            "# YTID, start_seconds, end_seconds, positive_labels",
+        ]
+        for i in range(part, count, 3):
+            video, kinds = f"-Y_clip{i:04d}", [KINDS[i // 3 % 3], *(["hiss"] if i % 9 < 2 else [])]
+            clips[video] = [f"/m/0{kind}" for kind in kinds]
+            lines.append(f'{video}, 30.000, 40.000, "{",".join(clips[video])}"')
+            write_sound(root / "audio" / name / f"{video}.wav", kinds[0], i)
+        (root / f"{name}_segments.csv").write_text("\n".join(lines) + "\n")
+    return clips
+
+
+def train_arguments(work, data, *overrides, config=MICRO):
+    settings = (f"--config.{override}" for override in (f"data.path={data}", *overrides))
+    return ["--config", config, "--workdir", str(work), *settings]
+
+
+def start(arguments, log, devices=1, one_core=False):
+    """Starts a command as a user would, leading a process group of its own."""
+    flags = f"--xla_force_host_platform_device_count={devices}"
+    pin = one_core and hasattr(os, "sched_setaffinity")
+    prefix = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if pin else []
+    with open(log, "w") as file:
+        process = subprocess.Popen(
+            [*prefix, sys.executable, "-m", "mast_jax.main", *map(str, arguments)],
+            stdout=file,
+            stderr=file,
+            env=os.environ | {"XLA_FLAGS": flags},
+            start_new_session=True,
+        )
+    process.log = Path(log)
+    return process
+
+
+def start_hosts(arguments, folder, count=2, devices=2):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    shared = [*arguments, "--coordinator", address, "--num-processes", count, "--host-timeout", 20]
+    return [start([*shared, "--process-id", i], folder / f"{i}.log", devices) for i in range(count)]
+
+
+def finish(process, status=0):
+    try:
+        found = process.wait(400)
+    finally:
+        process.kill()
+    assert found == status or (status is None and found), process.log.read_text()
+    return process.log.read_text()
+
+
+def wait_until(condition, *processes):
+    deadline = time.monotonic() + 400
+    while not condition():
+        for process in processes:
+            assert process.poll() is None, process.log.read_text()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def metrics(work):
+    path = Path(work, "metrics.jsonl")
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line) for line in lines]
+
+
+def losses(work):
+    return np.array([row["loss"] for row in metrics(work)])
+
+
+def results(work):
+    return json.loads(Path(work, "results.json").read_text())
+
+
+def make_model(labels=("a", "b", "c"), multi_label=False, seed=0, **changes):
+    """A small model with random weights, large enough that every path carries signal."""
+    from mast_jax import config, settings
+    from mast_jax.checkpoints.folder import SavedModel
+    from mast_jax.tasks import build_task
+    from mast_jax.tasks.base import Spec
+
+    values = config.flatten(config.preset(MICRO))
+    values |= {key.replace("__", "."): value for key, value in changes.items()}
+    spec = Spec("tagging", labels, multi_label, {k: values[k] for k in settings.SAVED["tagging"]})
+    rng, weights = np.random.default_rng(seed), {}
+    for name, shape in build_task(spec).shapes.items():
+        deviation = np.prod(shape.shape[:-1]) ** -0.5 if name.endswith("kernel") else 0.2
+        centre = {"scale": 1, "spread": 15, "offset": -10}.get(name.rpartition(".")[2], 0)
+        weights[name] = rng.normal(centre, deviation, shape.shape).astype(np.float32)
+    return SavedModel(spec, weights)
+
+
+def make_timm(depths=(1, 1, 2, 1), width=8, **options):
+    import torch
+    from timm.models.mvitv2 import MultiScaleVit, MultiScaleVitCfg
+
+    torch.manual_seed(0)
+    return MultiScaleVit(MultiScaleVitCfg(depths, width), **options).eval()

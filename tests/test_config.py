@@ -1,0 +1,106 @@
+import subprocess
+import sys
+
+import pytest
+from helpers import MICRO, TESTS, make_folders, train_arguments
+
+from mast_jax import config, settings
+from mast_jax.training import step
+
+
+@pytest.mark.parametrize("name", config.preset_names())
+def test_every_preset_is_valid_and_locked(name):
+    preset = config.preset(name)
+    assert preset.train.steps > 0
+    with pytest.raises(AttributeError):
+        preset.train.stepz = 1
+
+
+@pytest.mark.parametrize(
+    ("devices", "batch", "rate"), [(8, 128, 1), (32, 512, 2), (64, 1024, 2.83)]
+)
+def test_the_audioset_recipe_scales_with_the_devices(devices, batch, rate):
+    preset = config.preset(f"audioset:{devices}")
+    assert preset.train.batch_size == batch
+    assert preset.train.steps * batch == pytest.approx(20e6, rel=1e-3)
+    assert preset.optimizer.learning_rate == pytest.approx(rate * 1e-4, rel=1e-2)
+
+
+def test_overrides_beat_inherited_settings_which_beat_the_preset():
+    flags = ["--config.frontend.mels", "40", "--config.train.fsdp", "--config.model.depths=1,1,3,1"]
+    request = config.Request.parse(
+        "esc50", [*flags, "--config.train.steps=1e3", "--config.init_from="]
+    )
+    found = request.resolve({"frontend.mels": 128, "frontend.clip_seconds": 2.0})
+    assert (found.frontend.mels, found.frontend.clip_seconds, found.data.test_fold) == (40, 2, 5)
+    assert (found.train.fsdp, found.train.steps, found.model.depths) == (True, 1000, (1, 1, 3, 1))
+    assert found.init_from == ""
+
+
+def test_a_new_sample_rate_keeps_inherited_frames_the_same_duration():
+    request = config.Request.parse("finetune", ["--config.frontend.sample_rate=16000"])
+    front = request.resolve({"frontend.sample_rate": 32000}).frontend
+    assert (front.window, front.hop) == (512, 160)
+
+
+@pytest.fixture
+def refused(cli, monkeypatch):
+    """Asserts that training stops with one line, before there is any step to compile."""
+    monkeypatch.delattr(step.Stepper, "__init__")
+
+    def run(arguments, cause):
+        errors = [
+            line for line in cli(*arguments, status=2)[1].splitlines() if "classes;" not in line
+        ]
+        assert len(errors) == 1 and cause in errors[0], errors
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("train.step=5", "did you mean train.steps"),
+        ("train.steps=many", "train.steps: expected a whole number"),
+        ("optimizer.learning_rate=-1", "optimizer.learning_rate"),
+        ("optimizer.learning_rate=nan", "optimizer.learning_rate"),
+        ("model.depths=1,2", "model.depths"),
+        ("model.size=huge", "model.size"),
+        ("frontend.mels=256", "frontend.mels"),
+        ("frontend.hop=9999", "frontend.hop"),
+        ("train.accumulate=3", "train.batch_size"),
+        ("data.test_fold=5", "data.test_fold"),
+        ("data.path=", "data.path"),
+        ("data.path=nowhere", "nowhere: no such"),
+        ("distill.teacher=nowhere", "distill.teacher"),
+    ],
+)
+def test_a_wrong_setting_is_named(refused, tmp_path, sounds, override, cause):
+    refused(train_arguments(tmp_path, sounds, override), cause)
+
+
+def test_bad_data_and_bad_config_files_are_named(refused, tmp_path):
+    (data := tmp_path / "data").mkdir()
+    refused(train_arguments(tmp_path / "w", data), "holds no audio files")
+    refused(train_arguments(tmp_path / "w", make_folders(data, ["hiss"], 3)), "needs two classes")
+    (make_folders(data, count=3) / "hiss" / "1.wav").write_text("not sound")
+    refused(train_arguments(tmp_path / "w", data), "1.wav: cannot be decoded")
+    refused(train_arguments(tmp_path / "w", data, config="finetune"), "init_from")
+    refused(train_arguments(tmp_path / "w", data, config="esc5"), "Presets: audioset")
+    (tmp_path / "mine.py").write_text("def get_config():\n    return {'train': {'steps': 0}}\n")
+    refused(train_arguments(tmp_path, data, config=str(tmp_path / "mine.py")), "train.steps")
+
+
+def test_the_docs_list_every_key_and_preset():
+    text = (TESTS.parent / "docs" / "config.md").read_text()
+    names = [*settings.schema("tagging"), *config.preset_names()]
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_help_and_config_errors_import_no_jax():
+    script = (
+        "import sys; from mast_jax.main import main\n"
+        f"assert main(['--config', {MICRO!r}, '--workdir', 'w', '--config.x=1']) == 2\n"
+        "assert not {'jax', 'grain'} & set(sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -1,0 +1,109 @@
+"""Several devices and several processes, all on 127.0.0.1."""
+
+import collections
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+from helpers import (
+    TESTS,
+    finish,
+    losses,
+    metrics,
+    results,
+    start,
+    start_hosts,
+    train_arguments,
+    wait_until,
+)
+
+# Wide enough that FSDP has arrays to split, and slow-learning so that rounding stays small.
+SETTINGS = ("model.width=16", "train.steps=60", "train.eval_every=30", "train.checkpoint_every=20")
+SETTINGS += ("optimizer.learning_rate=1e-4",)
+WORKERS = ("data.cache_gb=0", "data.workers=1")
+
+
+@pytest.fixture(autouse=True)
+def leave_nothing_running():
+    before = set(psutil.Process().children(recursive=True))
+    yield
+    for child in set(psutil.Process().children(recursive=True)) - before:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            child.kill()
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory, sounds):
+    work = tmp_path_factory.mktemp("alone")
+    finish(start(train_arguments(work, sounds, *SETTINGS), work / "log"))
+    return work
+
+
+def assert_same_run(work, alone):
+    np.testing.assert_allclose(losses(work), losses(alone), rtol=2e-4)
+    assert results(work) == pytest.approx(results(alone), rel=1e-3)
+    assert [row.get("validation_examples") for row in metrics(work)][29::30] == [5, 5]
+
+
+def test_two_hosts_with_fsdp_match_one_process(tmp_path, sounds, alone):
+    arguments = train_arguments(tmp_path / "w", sounds, *SETTINGS, "train.fsdp=true")
+    first, second = (finish(host) for host in start_hosts(arguments, tmp_path))
+    assert_same_run(tmp_path / "w", alone)
+    assert "step 60/60" in first and "step 60/60" not in second
+    assert len(list((tmp_path / "w").glob("tensorboard/events*"))) == 1
+    # The sharded checkpoint opens in one process with one device.
+    finish(start(["convert", tmp_path / "w", tmp_path / "out", "--step", "last"], tmp_path / "log"))
+
+
+def test_a_signal_to_one_host_saves_all_and_one_process_resumes(tmp_path, sounds, alone):
+    arguments = train_arguments(work := tmp_path / "w", sounds, *SETTINGS, *WORKERS)
+    hosts = start_hosts(arguments, tmp_path)
+    wait_until(lambda: len(metrics(work)) >= 3, *hosts)
+    os.killpg(hosts[1].pid, signal.SIGTERM)
+    for host in hosts:
+        finish(host, 75)
+    stopped = len(metrics(work))
+    assert f"Resuming from step {stopped}\n" in finish(
+        start(arguments, tmp_path / "log", devices=4)
+    )
+    assert_same_run(work, alone)
+
+
+def test_losing_a_host_ends_the_other(tmp_path, sounds):
+    arguments = train_arguments(work := tmp_path / "w", sounds, *SETTINGS, *WORKERS)
+    hosts = start_hosts(arguments, tmp_path)
+    wait_until(lambda: len(metrics(work)) >= 3, *hosts)
+    orphans = psutil.Process(hosts[1].pid).children(recursive=True)
+    hosts[1].kill()
+    finish(hosts[0], status=None)
+    _, alive = psutil.wait_procs(orphans, 10)
+    assert orphans and all(process.status() == psutil.STATUS_ZOMBIE for process in alive)
+
+
+def test_a_dead_loader_fails_the_run(tmp_path, sounds):
+    process = start(train_arguments(tmp_path, sounds, *SETTINGS, *WORKERS), tmp_path / "log")
+    wait_until(lambda: len(metrics(tmp_path)) >= 21, process)
+    for child in psutil.Process(process.pid).children():
+        if "spawn_main" in " ".join(child.cmdline()):
+            child.kill()
+    assert "loader" in finish(process, 1)
+    assert (tmp_path / "checkpoints" / "20").is_dir()
+
+
+def test_the_sharded_step_moves_only_gradients_and_one_row_for_mixup():
+    script = """
+import test_step as t
+stepper = t.Stepper(t.configure({}), t.TASK, t.Layout())
+print(stepper.lower({key: value[0] for key, value in t.BATCH.items()}).compile().as_text())
+"""
+    flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4"}
+    command = [sys.executable, "-c", script]
+    text = subprocess.check_output(command, cwd=TESTS, env=os.environ | flags, text=True)
+    found = collections.Counter(re.findall(r" (all-[\w-]+|collective-\w+|reduce-scatter)\(", text))
+    assert set(found) == {"all-reduce", "collective-permute"} and found.total() <= 5
