@@ -7,6 +7,7 @@ Files are read from the page cache, so the figures are the CPU's cost and not a 
 """
 
 import argparse
+import collections
 import dataclasses
 import multiprocessing
 import os
@@ -21,6 +22,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from mast_input.allocator import keep_freed_memory
 
 RATE, SECONDS, BATCH = 32_000, 10, 64
 CORES = sorted(os.sched_getaffinity(0))
@@ -58,7 +61,9 @@ def run_prepare(source: Path, out: Path, *flags: str) -> tuple[float, float]:
     start = time.perf_counter()
     command = [sys.executable, "-m", "mast_jax.main", "prepare", source, out, *flags]
     subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+    return time.perf_counter() - start, resource.getrusage(
+        resource.RUSAGE_CHILDREN
+    ).ru_maxrss * 1024 / 1e9
 
 
 def _librosa_clip(path: Path, out: Path) -> None:
@@ -69,6 +74,7 @@ def _librosa_clip(path: Path, out: Path) -> None:
 
 
 def _librosa_loop(source: Path, out: Path, processes: int) -> float:
+    keep_freed_memory()
     start = time.perf_counter()
     out.mkdir()
     jobs = [(path, out) for path in sorted(source.glob("*/*"))]
@@ -115,10 +121,10 @@ class _Distant:
 
 
 def _rate(batches: Iterator[Any]) -> float:
-    for _ in range(8):
+    for _ in range(4):
         next(batches)
     start, count = time.perf_counter(), 0
-    while time.perf_counter() - start < 6:
+    while time.perf_counter() - start < 5:
         next(batches)
         count += BATCH
     return count / (time.perf_counter() - start)
@@ -160,13 +166,13 @@ def _torch_loader(folder: Path, cores: int) -> float:
 
 
 def loader(scratch: Path) -> None:
-    source = make_clips(scratch / "flac", 1000, RATE, 1, "flac")
+    source = make_clips(scratch / "flac", 500, RATE, 1, "flac")
     counts = sorted({1, len(CORES)})
     print(f"| Clips/s | kB a clip | {' | '.join(f'{n} core(s)' for n in counts)} |")
     print("|---|--:|" + "--:|" * len(counts))
 
     def row(name: str, folder: Path, function: Callable[..., float], *rest: Any) -> None:
-        size = sum(path.stat().st_size for path in folder.rglob("*")) / 1e6
+        size = sum(path.stat().st_size for path in folder.rglob("*")) / 1000 / 500
         rates = " | ".join(f"{apart(function, folder, n, *rest):,.0f}" for n in counts)
         print(f"| {name} | {size:.0f} | {rates} |", flush=True)
 
@@ -217,14 +223,13 @@ def _first_batch(folder: Path, step: int) -> tuple[float, float]:
     rows = splits.assign(data.catalog, splits.SplitRule(validation_fraction=0.005))["train"]
     sampler = sampling.BalancedSampler(data.catalog, rows, 0, 100)
     batches = loader.Batches(
-        clips.ClipExamples(data, RATE * SECONDS), sampler, 0, 128, range(128), 64
+        clips.ClipExamples(data, RATE * SECONDS), sampler, 0, 128, range(128), 32
     )
-    with loader.load(batches, range(step, step + 200), 0, lambda batch: batch) as stream:
+    with loader.load(batches, range(step, step + 100), 0, lambda batch: batch) as stream:
         next(stream)
         seconds = time.perf_counter() - start
-        for _ in stream:
-            pass
-    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        collections.deque(stream, maxlen=0)
+    return seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
 
 def index(scratch: Path) -> None:

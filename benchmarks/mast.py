@@ -135,7 +135,7 @@ def _times(step: Step, seconds: float) -> Iterator[float]:
 def contend(name: str, gpu: bool, batch_sizes: list[int], tune: bool) -> None:
     """Prints one JSON line a measurement, so that a deadline loses only what is unfinished."""
     if not gpu:
-        from mast_jax.runtime import keep_freed_memory
+        from mast_input.allocator import keep_freed_memory
 
         keep_freed_memory()  # It helps PyTorch too, so everyone gets it.
     build = mast() if name == "mast" else peer(name, gpu)
@@ -148,7 +148,7 @@ def contend(name: str, gpu: bool, batch_sizes: list[int], tune: bool) -> None:
             return 0
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         variant = ("cuDNN attention" if name == "mast" else "compiled") if tuned else "plain"
-        gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e6)
+        gigabytes = peak * (1 if sys.platform == "darwin" else 1024) / 1e9
         print(json.dumps([name, mode, size, variant, rate, gigabytes]), flush=True)
         return rate
 

@@ -26,7 +26,7 @@ def get_config(devices: str = "8") -> ConfigDict:
     steps = -(-CLIPS_SEEN // batch_size)
     config = defaults("base")
     config.init_from = "timm/mvitv2_small.fb_in1k"
-    config.data.update(labels="multi", balanced=True, validation_fraction=0.005, workers=4)
+    config.data.update(labels="multi", balanced=True, validation_fraction=0.005, workers=8)
     config.frontend.scaling = "range"
     config.optimizer.update(schedule="paper", average=0.1)
     config.optimizer.learning_rate = 1e-4 * (batch_size / 128) ** 0.5

@@ -1,26 +1,12 @@
 """Process-wide settings. Commands apply them; importing the package never does."""
 
-import ctypes
 import importlib.util
 import os
-import platform
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-
-
-def keep_freed_memory() -> None:
-    """Stops glibc from unmapping XLA's scratch buffer, to be faulted in again, after each CPU step.
-
-    Call it before JAX starts its threads.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, -1)
+from mast_input.allocator import keep_freed_memory
 
 
 def configure_process() -> None:

@@ -48,7 +48,11 @@ def make_audioset(root, count=24):
             video, kinds = f"-Y_clip{i:04d}", [KINDS[i // 3 % 3], *(["hiss"] if i % 9 < 2 else [])]
             clips[video] = [f"/m/0{kind}" for kind in kinds]
             lines.append(f'{video}, 30.000, 40.000, "{",".join(clips[video])}"')
-            write_sound(root / "audio" / name / f"{video}.wav", kinds[0], i)
+            path = write_sound(root / "audio" / name / f"{video}.wav", kinds[0], i)
+            if len(kinds) > 1:
+                soundfile.write(
+                    path, (soundfile.read(path)[0] + synthesise("hiss", i)[:9600]) / 2, RATE
+                )
         (root / f"{name}_segments.csv").write_text("\n".join(lines) + "\n")
     return clips
 

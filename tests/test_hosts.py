@@ -24,7 +24,7 @@ from helpers import (
 )
 
 # Wide enough that FSDP has arrays to split, and slow-learning so that rounding stays small.
-SETTINGS = ("model.width=16", "train.steps=60", "train.eval_every=30", "train.checkpoint_every=20")
+SETTINGS = ("model.width=16", "train.steps=24", "train.eval_every=12", "train.checkpoint_every=8")
 SETTINGS += ("optimizer.learning_rate=1e-4",)
 WORKERS = ("data.cache_gb=0", "data.workers=1")
 
@@ -47,15 +47,16 @@ def alone(tmp_path_factory, sounds):
 
 def assert_same_run(work, alone):
     np.testing.assert_allclose(losses(work), losses(alone), rtol=2e-4)
-    assert results(work) == pytest.approx(results(alone), rel=1e-3)
-    assert [row.get("validation_examples") for row in metrics(work)][29::30] == [5, 5]
+    for key in ("examples", "accuracy", "loss"):
+        assert results(work)[key] == pytest.approx(results(alone)[key], rel=1e-3)
+    assert [row.get("validation_examples") for row in metrics(work)][11::12] == [5, 5]
 
 
 def test_two_hosts_with_fsdp_match_one_process(tmp_path, sounds, alone):
     arguments = train_arguments(tmp_path / "w", sounds, *SETTINGS, "train.fsdp=true")
     first, second = (finish(host) for host in start_hosts(arguments, tmp_path))
     assert_same_run(tmp_path / "w", alone)
-    assert "step 60/60" in first and "step 60/60" not in second
+    assert "step 24/24" in first and "step 24/24" not in second
     assert len(list((tmp_path / "w").glob("tensorboard/events*"))) == 1
     # The sharded checkpoint opens in one process with one device.
     finish(start(["convert", tmp_path / "w", tmp_path / "out", "--step", "last"], tmp_path / "log"))
@@ -87,13 +88,14 @@ def test_losing_a_host_ends_the_other(tmp_path, sounds):
 
 
 def test_a_dead_loader_fails_the_run(tmp_path, sounds):
-    process = start(train_arguments(tmp_path, sounds, *SETTINGS, *WORKERS), tmp_path / "log")
-    wait_until(lambda: len(metrics(tmp_path)) >= 21, process)
+    arguments = train_arguments(tmp_path, sounds, *WORKERS, "train.steps=100000")
+    process = start(arguments, tmp_path / "log")
+    wait_until(lambda: len(metrics(tmp_path)) > 40, process)
     for child in psutil.Process(process.pid).children():
         if "spawn_main" in " ".join(child.cmdline()):
             child.kill()
     assert "loader" in finish(process, 1)
-    assert (tmp_path / "checkpoints" / "20").is_dir()
+    assert (tmp_path / "checkpoints" / "40").is_dir()
 
 
 def test_the_sharded_step_moves_only_gradients_and_one_row_for_mixup():

@@ -24,12 +24,9 @@ MAX_CHANNELS = 64
 MAX_HOURS = 48
 _BLOCK = 1 << 19  # Samples gathered before each call to the resampler.
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
-_OPTIONS = {
-    # FFmpeg would follow a playlist, whatever the file is called.
-    "protocol_whitelist": "none",
-    # PCM is otherwise read 4 kB at a time, each piece a call from Python.
-    "max_size": "262144",
-}
+_OPTIONS = {"protocol_whitelist": "none"}  # FFmpeg would follow a playlist, whatever its name.
+# FFmpeg searches a WAV's samples for a hidden codec, which takes far longer than reading them.
+_WAV_OPTIONS = {**_OPTIONS, "max_probe_packets": "1", "max_size": "32768"}
 
 
 class Sound(NamedTuple):
@@ -58,7 +55,7 @@ def _to_mono(samples: np.ndarray) -> np.ndarray:
     """The mean of (channels, samples), with integers scaled by their type's full range."""
     mono = samples[0].astype(np.float32)
     for channel in samples[1:]:
-        mono += channel
+        mono += channel.astype(np.float32)
     if samples.dtype.kind == "f":
         if not (np.abs(mono) < 1e12).all():
             raise InputError("holds samples that are NaN, infinite or absurdly large")
@@ -132,7 +129,8 @@ def _open(file: BinaryIO, name: str) -> "av.container.InputContainer":
     if name.lower().endswith(".cdda"):  # Raw CD audio has no header.
         options = {**_OPTIONS, "sample_rate": "44100", "ch_layout": "stereo"}
         return av.open(file, "r", format="s16le", container_options=options)
-    return av.open(file, "r", container_options=_OPTIONS, metadata_errors="ignore")
+    options = _WAV_OPTIONS if head.endswith(b"WAVE") else _OPTIONS
+    return av.open(file, "r", container_options=options, metadata_errors="ignore")
 
 
 def _frames(
@@ -187,7 +185,7 @@ def _blocks(
             time = (frame.time or 0.0) - origin if start > 1 else 0.0
         rate, samples = frame.sample_rate, _samples(frame)
         if pieces and (held >= _BLOCK or form != (rate, len(samples), samples.dtype.str)):
-            yield _to_mono(np.concatenate(pieces, 1)), form[0]
+            yield _to_mono(np.concatenate([piece.T for piece in pieces]).T), form[0]
             pieces, held = [], 0
         form = (rate, len(samples), samples.dtype.str)
         last = frame.samples if end == np.inf else max(round((end - time) * rate), 0)
@@ -199,7 +197,7 @@ def _blocks(
         if time >= end:
             break
     if held:
-        yield _to_mono(np.concatenate(pieces, 1)), form[0]
+        yield _to_mono(np.concatenate([piece.T for piece in pieces]).T), form[0]
 
 
 def stream(

@@ -125,22 +125,21 @@ class Catalog:
     def labels(self, row: int) -> np.ndarray:
         return self.label_ids[self.label_offsets[row] : self.label_offsets[row + 1]]
 
-    def labels_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Every label of `rows`, as (position in `rows`, class)."""
-        counts = self.label_counts[rows]
-        owners = np.repeat(np.arange(len(rows)), counts)
-        shifts = self.label_offsets[rows] - (np.cumsum(counts) - counts)
-        return owners, self.label_ids[np.arange(len(owners)) + shifts[owners]]
-
     def class_counts(self, rows: np.ndarray) -> np.ndarray:
-        return np.bincount(self.labels_of(rows)[1], minlength=len(self.classes))
+        chosen = np.zeros(len(self), bool)
+        chosen[rows] = True
+        labels = self.label_ids[chosen.repeat(self.label_counts)]
+        return np.bincount(labels, minlength=len(self.classes))
 
     def take(self, rows: np.ndarray) -> Self:
+        counts = self.label_counts[rows]
+        offsets = np.concatenate([[0], np.cumsum(counts)])
+        shifts = (self.label_offsets[rows] - offsets[:-1]).repeat(counts)
         return dataclasses.replace(
             self,
             **{column: getattr(self, column)[rows] for column in _COLUMNS},
-            label_offsets=np.concatenate([[0], np.cumsum(self.label_counts[rows])]),
-            label_ids=self.labels_of(rows)[1],
+            label_offsets=offsets,
+            label_ids=self.label_ids[np.arange(offsets[-1]) + shifts],
         )
 
     def fingerprint(self, *columns: str) -> str:

@@ -48,8 +48,13 @@ class Batches:
             return self.examples(int(rows[place]), [self.seed, 2, step, place])
 
         each = _pool(self.threads).map if self.threads > 1 else map
-        examples = list(each(example, self.host_rows))
-        return {key: np.stack([example[key] for example in examples]) for key in examples[0]}
+        batch: Batch = {}
+        for index, found in enumerate(each(example, self.host_rows)):
+            for key, value in found.items():  # Copying as they come spares holding them all twice.
+                if not index:
+                    batch[key] = np.empty((len(self.host_rows), *value.shape), value.dtype)
+                batch[key][index] = value
+        return batch
 
 
 def _start_worker(_index: int, _count: int) -> None:
@@ -58,7 +63,7 @@ def _start_worker(_index: int, _count: int) -> None:
 
 def _iterator(batches: Batches, steps: range, workers: int) -> Any:
     # Enough batches are in progress to keep every reading thread busy, and no more.
-    ahead = min(-(-batches.threads // len(batches.host_rows)) + 1, 16)
+    ahead = min(-(-4 * batches.threads // len(batches.host_rows)), 16)
     dataset = grain.MapDataset.range(steps.start, steps.stop).map(batches)
     iterable = dataset.to_iter_dataset(grain.ReadOptions(ahead, ahead))
     if workers:
@@ -76,7 +81,7 @@ def load(
     timeout: float = 1800,
 ) -> Iterator[Iterator[T]]:
     """Gives `finish(batch)` for each step, computed ahead. `workers` processes do the reading."""
-    ready: queue.Queue[tuple[T] | BaseException] = queue.Queue(2)
+    ready: queue.Queue[tuple[T] | BaseException] = queue.Queue(1)
     closing = threading.Event()
     if workers:
         resource_tracker.ensure_running()  # Starting it later would unblock the signals again.
@@ -91,6 +96,7 @@ def load(
                     if closing.is_set():
                         return
                     ready.put((finish(batch),))
+                    del batch
         except BaseException as error:
             ready.put(error)
 

@@ -21,6 +21,7 @@ from etils import epath
 from tqdm import tqdm
 
 from mast_input import records
+from mast_input.allocator import keep_freed_memory
 from mast_input.catalog import TRAIN, Catalog
 from mast_input.dataset import fetch
 from mast_input.errors import InputError
@@ -89,6 +90,7 @@ _worker_source: list[Source] = []
 
 
 def _start_worker(source: Source) -> None:
+    keep_freed_memory()
     exit_with_parent()
     _worker_source.append(source)
 

@@ -16,9 +16,12 @@ from tensorflow_datasets.proto import tf_example_pb2
 from mast_input import audio
 from mast_input.audio import Sound
 from mast_input.errors import InputError, first_line
+from mast_input.parallel import core_count
 
 CODECS = ("pcm", "flac", "opus")
 _OPUS_RATE, _OPUS_BITS = 48_000, 64_000
+# Many threads may wait for a disk, but more than a few decoding only fight over the GIL.
+_decoders = threading.BoundedSemaphore(min(core_count(), 4))
 
 
 def encode(waveform: np.ndarray, rate: int, codec: str) -> tuple[bytes, float]:
@@ -38,6 +41,8 @@ def encode(waveform: np.ndarray, rate: int, codec: str) -> tuple[bytes, float]:
         if codec == "opus":
             stream.bit_rate = _OPUS_BITS
             stream.codec_context.options = {"frame_duration": "60", "compression_level": "5"}
+        else:  # Each frame costs a call from Python when it is read.
+            stream.codec_context.options = {"frame_size": "16384"}
         frame = av.AudioFrame.from_ndarray(pcm[None], format="s16", layout="mono")
         frame.sample_rate, frame.pts = rate, 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
@@ -46,7 +51,8 @@ def encode(waveform: np.ndarray, rate: int, codec: str) -> tuple[bytes, float]:
 
 def decode(content: bytes, gain: float, stored_rate: int, codec: str, rate: int) -> Sound:
     if codec != "pcm":
-        return Sound(audio.decode(content, rate), gain)
+        with _decoders:
+            return Sound(audio.decode(content, rate), gain)
     sound = Sound(np.frombuffer(content, "<i2"), gain / 32768)
     return (
         sound if rate == stored_rate else Sound(audio.resample(sound.waveform, stored_rate, rate))
@@ -73,7 +79,7 @@ class Shards:
         self.paths, self.lengths = list(paths), list(lengths)
         self._starts = np.cumsum([0, *lengths])
         self._idle: collections.OrderedDict[int, list[Any]] = collections.OrderedDict()
-        self._room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2, 2048)
+        self._room = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2, 1536)
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:

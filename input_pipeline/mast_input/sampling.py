@@ -36,8 +36,10 @@ class BalancedSampler:
     """Draws with replacement, a clip's weight being Σ over its labels of 1 / (count + offset)."""
 
     def __init__(self, catalog: Catalog, rows: np.ndarray, seed: int, offset: float) -> None:
-        owners, labels = catalog.labels_of(rows)
-        weights = np.bincount(owners, 1 / (np.bincount(labels)[labels] + offset), len(rows))
+        rarity = 1 / np.maximum(catalog.class_counts(rows) + offset, 1)
+        sums = np.zeros(len(catalog.label_ids) + 1)
+        np.cumsum(rarity[catalog.label_ids], out=sums[1:])
+        weights = np.diff(sums[catalog.label_offsets])[rows]
         # Clips without a label count as one more class; otherwise they would never be drawn.
         unlabelled = weights == 0
         weights[unlabelled] = 1 / max(unlabelled.sum() + offset, 1)

@@ -16,6 +16,7 @@ from mast_input import files
 from mast_input.errors import InputError, first_line
 
 FORMAT_VERSION = 1
+_COMMITTED = "commit_success.txt"
 
 
 class DamagedCheckpointError(InputError):
@@ -23,10 +24,12 @@ class DamagedCheckpointError(InputError):
 
 
 def finished_steps(folder: epath.Path) -> list[int]:
-    names = (path for path in folder.iterdir() if path.name.isdecimal()) if folder.exists() else ()
-    # A local checkpoint gets its name when whole. A bucket cannot rename, and marks it instead.
-    whole = (p for p in names if not files.is_remote(p) or (p / "commit_success.txt").exists())
-    return sorted(int(path.name) for path in whole)
+    def is_whole(path: epath.Path) -> bool:
+        # A local checkpoint gets its name when whole. A bucket cannot rename, and marks it instead.
+        return (path / _COMMITTED).exists() if files.is_remote(path) else path.is_dir()
+
+    paths = folder.iterdir() if folder.exists() else ()
+    return sorted(int(path.name) for path in paths if path.name.isdecimal() and is_whole(path))
 
 
 def read_about(path: epath.Path) -> dict[str, Any]:
@@ -106,8 +109,9 @@ class Store:
         try:
             action()
         except Exception as error:
+            step, self._saving = self._saving, None  # Nothing may be pruned on its account.
             cause = first_line(error)[:200]
-            raise OSError(f"{self.folder}: saving step {self._saving} failed ({cause})") from error
+            raise OSError(f"{self.folder}: saving step {step} failed ({cause})") from error
 
     def _prune(self) -> None:
         steps = finished_steps(self.folder)
@@ -118,7 +122,7 @@ class Store:
             path = self.path(step)
             # First make it stop looking whole, in case the removal is interrupted.
             if files.is_remote(path):
-                (path / "commit_success.txt").unlink()
+                (path / _COMMITTED).unlink()
             else:
                 path = path.rename(self.folder / f"{step}.pruned")
             path.rmtree()

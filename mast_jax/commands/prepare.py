@@ -7,6 +7,7 @@ import argparse
 import re
 import sys
 
+from mast_input.allocator import keep_freed_memory
 from mast_jax.commands import common
 
 
@@ -31,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    keep_freed_memory()
     from mast_input.prepare import SKIPPED, prepare
     from mast_jax import config as configs
 
