@@ -1,6 +1,7 @@
 """The command line: `mast-jax COMMAND`, or `python -m mast_jax.main --config ...` to train."""
 
 import argparse
+import io
 import logging
 import os
 import sys
@@ -66,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def console() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the locale lacks is no failure.
+        sys.stdout.reconfigure(errors="backslashreplace")
     status = main()
     if status not in (0, train.RESUMABLE):
         # An orderly exit would wait for other hosts and for stuck readers, perhaps for ever.

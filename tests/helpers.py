@@ -64,7 +64,7 @@ def train_arguments(work, data, *overrides, config=MICRO):
 
 def start(arguments, log, devices=1, one_core=False):
     """Starts a command as a user would, leading a process group of its own."""
-    flags = f"--xla_force_host_platform_device_count={devices}"
+    arguments = [*arguments, *(["--devices", devices] if devices > 1 else [])]
     pin = one_core and hasattr(os, "sched_setaffinity")
     prefix = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] if pin else []
     with open(log, "w") as file:
@@ -72,7 +72,6 @@ def start(arguments, log, devices=1, one_core=False):
             [*prefix, sys.executable, "-m", "mast_jax.main", *map(str, arguments)],
             stdout=file,
             stderr=file,
-            env=os.environ | {"XLA_FLAGS": flags},
             start_new_session=True,
         )
     process.log = Path(log)

@@ -61,6 +61,13 @@ def test_a_bad_line_is_named(tmp_path, line):
         spans(tmp_path / "a.txt")
 
 
+@pytest.mark.parametrize("line", ["n/a\t4\tx", "\t4\tx", "NaN 4.5 x"])
+def test_a_bad_first_line_is_not_taken_for_a_title(tmp_path, line):
+    (tmp_path / "a.txt").write_text(f"{line}\n5 6 x\n")
+    with pytest.raises(InputError, match="line 1"):
+        spans(tmp_path / "a.txt")
+
+
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(1, 9), st.sampled_from("abc"))))
 def test_each_moment_gets_its_highest_priority_label_and_gaps_none(entries):

@@ -89,8 +89,8 @@ def test_bad_arrays_are_refused(array, rate, cause):
         audio.from_array(array, rate, 8000)
 
 
-def _encoded(samples, form="WAV"):
-    soundfile.write(out := io.BytesIO(), samples, 8000, format=form)
+def _encoded(samples, form="WAV", **options):
+    soundfile.write(out := io.BytesIO(), samples, 8000, format=form, **options)
     return out.getvalue()
 
 
@@ -110,8 +110,9 @@ def _silent_video():
         (_encoded(np.random.default_rng(0).random(80000), "FLAC")[:30000], "cut short"),
         (_silent_video(), "no sound track"),
         (b"RIFF$\0\0\0CDDAfmt ", "holds no audio"),
+        (_encoded(np.ones(9), endian="BIG"), "big-endian"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_files_are_named_with_the_cause(tmp_path, content, cause):
     (tmp_path / "bad.wav").write_bytes(content)

@@ -5,9 +5,7 @@ import unicodedata
 import numpy as np
 import pytest
 import soundfile
-from array_record.python.array_record_module import ArrayRecordWriter
-from helpers import make_audioset, make_folders, write_sound
-from tensorflow_datasets.proto import tf_example_pb2
+from helpers import TESTS, make_audioset, make_folders, write_sound
 
 from mast_input import dataset
 from mast_input.errors import InputError
@@ -28,7 +26,7 @@ def test_clutter_in_class_folders_changes_nothing(tmp_path):
     for name in (".DS_Store", "README.md", "dog/._b.flac", "dog/notes.txt", "__MACOSX/dog/b.wav"):
         (tmp_path / name).parent.mkdir(exist_ok=True, parents=True)
         (tmp_path / name).write_text("clutter")
-    (tmp_path / "dog" / "b.txt").write_text("A transcript, and no annotation.")
+    (tmp_path / "dog" / "b.txt").write_text("2 dogs bark, says this transcript.")
     assert listing(tmp_path) == {"café noise/deep/a b.WAV": ["café noise"], "dog/b.flac": ["dog"]}
 
 
@@ -133,35 +131,14 @@ def test_audioset_under_downloaders_names(tmp_path):
     np.testing.assert_allclose(segment, video[30 * 8000 : 40 * 8000], atol=1e-6)
 
 
-def test_a_dataset_in_the_format_of_tfds(tmp_path):
-    folder = tmp_path / "words" / "1.0.0"
-    folder.mkdir(parents=True)
-    pcm = np.random.default_rng(0).integers(-9000, 9000, (3, 800))
-    for split, rows in (("train", (0, 1)), ("test", (2,))):
-        writer = ArrayRecordWriter(
-            str(folder / f"words-{split}.array_record-00000-of-00001"), "group_size:1"
-        )
-        for row in rows:
-            example = tf_example_pb2.Example()
-            example.features.feature["audio"].int64_list.value.extend(pcm[row].tolist())
-            example.features.feature["label"].int64_list.value.append(row % 2)
-            writer.write(example.SerializeToString())
-        writer.close()
-    sound = {
-        "dtype": "int64",
-        "encoding": "NONE",
-        "sampleRate": "8000",
-        "shape": {"dimensions": ["-1"]},
-    }
-    features = {"audio": {"audio": sound}, "label": {"classLabel": {"numClasses": "2"}}}
-    splits = [{"name": "train", "shardLengths": ["2"]}, {"name": "test", "shardLengths": ["1"]}]
-    info = {"name": "words", "fileFormat": "array_record", "splits": splits}
-    (folder / "features.json").write_text(json.dumps({"featuresDict": {"features": features}}))
-    (folder / "dataset_info.json").write_text(json.dumps(info))
-    (folder / "label.labels.txt").write_text("yes\nno\n")
-    assert listing(tmp_path) == {"train/0": ["yes"], "train/1": ["no"], "test/0": ["yes"]}
+@pytest.mark.parametrize("name", ["tones", "lazy"])
+def test_datasets_that_tfds_itself_prepared(name):
+    """TFDS 4.9.10 wrote these with TensorFlow: int64 samples, and lazily decoded WAV files."""
+    folder = TESTS / "fixtures" / "tfds" / name
+    assert listing(folder) == {"train/0": ["low"], "train/1": ["high"], "test/0": ["low"]}
     data = dataset.load(open_source(str(folder)), 8000, 0)
-    np.testing.assert_array_equal(data.read(2).waveform, pcm[2] / 32768)
+    expected = (np.sin(np.arange(400) * 3 / 7) * 9000).astype(int) / 32768
+    np.testing.assert_array_equal(data.read(2).waveform, expected)
 
 
 def test_small_sets_are_decoded_once_and_large_ones_read_again(tmp_path):

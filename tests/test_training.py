@@ -179,3 +179,8 @@ def test_cross_validation_tests_every_clip_once_and_resumes(cli, tmp_path):
     assert len(set(tests[0]) | set(tests[1])) == 12
     out, err = cli(*arguments)
     assert json.loads(out) == summary and "Compiling" not in err
+
+
+def test_a_signal_before_the_first_step_stops_at_once(cli, tmp_path, sounds, monkeypatch):
+    monkeypatch.setattr("mast_input.dataset.load", lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert "Stopped" in cli(*train_arguments(tmp_path, sounds), status=75)[1]

@@ -1,6 +1,7 @@
 """Annotation files: plain text, Audacity labels, CSV, Praat TextGrid, ELAN and RTTM."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ _COLUMNS = {
     "label": ("label", "activity", "code", "class", "annotation"),
     "tier": ("tier",),
 }
+# A line that begins with a number, or has one in its second cell.
+_ROW_LIKE = re.compile(r'[ "-]*\d|[^\t;,]*[\t;,][ "]*[\d.,:]+[ "]*[\t;,]|\S+ +\d+[.,:]\d+ ')
 
 
 class Span(NamedTuple):
@@ -60,7 +63,7 @@ def _read_text(path: str) -> Iterator[Span]:
         if cells := _split_line(text.strip(" ")):
             started = True
             yield _span(path, line, cells[0], cells[1], cells[2].rstrip(" \t,;"))
-        elif started or text.lstrip(' "')[:1] in "-0123456789":  # Anything else is a title.
+        elif started or _ROW_LIKE.match(text):  # Anything else above the first row is a title.
             raise InputError(f"{path}, line {line}: expected a start, an end and a label")
 
 

@@ -126,6 +126,8 @@ def _open(file: BinaryIO, name: str) -> "av.container.InputContainer":
         raise InputError("a MIDI file holds notes, not audio; render it first")
     if head.startswith(b"RIFF") and head.endswith(b"CDDA"):
         raise InputError("a .cda file only points at a CD track and holds no audio; rip the track")
+    if head.startswith(b"RIFX"):  # FFmpeg would take its samples for little-endian ones.
+        raise InputError("FFmpeg cannot decode a big-endian WAV; save it as an ordinary one")
     if name.lower().endswith(".cdda"):  # Raw CD audio has no header.
         options = {**_OPTIONS, "sample_rate": "44100", "ch_layout": "stereo"}
         return av.open(file, "r", format="s16le", container_options=options)
@@ -174,6 +176,9 @@ def _blocks(
         raise InputError("has no sound track")
     if stream.codec_context is None:
         raise InputError("uses an audio codec that FFmpeg cannot decode")
+    too_long = InputError(f"is longer than the limit of {MAX_HOURS} hours")
+    if (container.duration or 0) / av.time_base > MAX_HOURS * 3600:
+        raise too_long
     stream.codec_context.thread_count = 1  # Callers decode many files at once.
     origin = float((stream.start_time or 0) * (stream.time_base or 0))
     if start > 1:  # Landing early lets a lossy decoder settle.
@@ -192,8 +197,8 @@ def _blocks(
         pieces.append(samples[:, max(round((start - time) * rate), 0) : last])
         held += pieces[-1].shape[1]
         time += frame.samples / rate
-        if time - start > MAX_HOURS * 3600:
-            raise InputError(f"is longer than the limit of {MAX_HOURS} hours")
+        if time > MAX_HOURS * 3600:  # The header may say nothing, or lie.
+            raise too_long
         if time >= end:
             break
     if held:

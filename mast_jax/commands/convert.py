@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from mast_input.errors import InputError
 from mast_jax import runtime
 
 
@@ -25,8 +26,12 @@ def run(options: argparse.Namespace) -> None:
 
     jax.config.update("jax_platforms", "cpu")  # Exact float32, and no accelerator is taken.
     runtime.cache_compilations()
+    from mast_input import files
+    from mast_jax.checkpoints import workdir
     from mast_jax.conversion.convert import convert
 
+    if options.step and not (files.locate(options.checkpoint) / workdir.RUN).exists():
+        raise InputError(f"--step: {options.checkpoint} is not a work folder")
     source = f"{options.checkpoint}@{options.step}" if options.step else options.checkpoint
     difference = convert(source, options.out, options.to, options.overwrite)
     print(

@@ -22,7 +22,7 @@ def run(options: argparse.Namespace) -> int:
 
     request = Request.parse(options.config, options.overrides)
     runtime.configure_process()
-    from mast_jax.training.loop import Interrupted
+    from mast_jax.training.signals import Interrupted
     from mast_jax.workflows.crossval import crossval
 
     try:

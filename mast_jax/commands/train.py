@@ -22,6 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="check the data, fetch the initial weights and report memory, without training",
     )
+    parser.add_argument(
+        "--devices",
+        type=common.positive,
+        metavar="N",
+        help="stand in for N devices with the CPU, as for a dry run on a login node",
+    )
     hosts = parser.add_argument_group("several hosts")
     hosts.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
     hosts.add_argument("--num-processes", type=common.positive, metavar="N")
@@ -61,6 +67,8 @@ def run(options: argparse.Namespace) -> int:
     runtime.configure_process()
     from mast_jax.training import hosts
 
+    if options.devices:
+        hosts.simulate(options.devices)
     first = hosts.join(
         options.coordinator,
         options.num_processes,
@@ -70,8 +78,8 @@ def run(options: argparse.Namespace) -> int:
     )
     for package in () if first else ("mast_jax", "mast_input"):
         logging.getLogger(package).setLevel(logging.WARNING)
-    from mast_jax.training.loop import Interrupted
     from mast_jax.training.run import dry_run, train
+    from mast_jax.training.signals import Interrupted
 
     try:
         results = (dry_run if options.dry_run else train)(request, options.workdir)

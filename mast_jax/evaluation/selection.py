@@ -28,7 +28,9 @@ def select(
     """
     everything = np.arange(len(catalog))
     known = {name: np.isin(catalog.digests, digests) for name, digests in model.splits.items()}
-    seen = known[TRAIN] | known[VALIDATION] if known else np.zeros(len(catalog), bool)
+    seen = np.zeros(len(catalog), bool)
+    if known:
+        seen = (known[TRAIN] | known[VALIDATION]) & ~known[TEST]
     if split == "all":
         note = f"; {seen.sum():,} of them trained or selected this model" if seen.any() else ""
         return everything, "all", f"all {len(catalog):,} clips{note}"
@@ -42,7 +44,7 @@ def select(
         fold = rule.test_fold if rule.test_fold in catalog.folds else -1
         given = SplitRule(test_fold=fold, test_fraction=0, validation_fraction=0)
         rows = splits.assign(catalog, given)[name]
-        left_out = seen[rows] & (name == TEST) & (not catalog.official)
+        left_out = seen[rows] & (name == TEST)
         rows = rows[~left_out]
         said = f"the {len(rows):,} clips of the data's {name} split"
         if left_out.any():

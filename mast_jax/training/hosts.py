@@ -7,6 +7,11 @@ import jax
 from mast_input.errors import InputError
 
 
+def simulate(devices: int) -> None:
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", devices)
+
+
 def join(
     coordinator: str | None, count: int | None, index: int | None, tpu: bool, timeout: int
 ) -> bool:

@@ -3,8 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -16,14 +14,11 @@ from ml_collections import ConfigDict
 
 from mast_jax.checkpoints.store import Store
 from mast_jax.training.sharding import Layout
+from mast_jax.training.signals import Interrupted, StopRequest
 from mast_jax.training.step import State
 from mast_jax.training.trackers import Trackers
 
 _STEPS_AHEAD = 2  # The devices stay busy while the host reads an earlier step's loss.
-
-
-class Interrupted(Exception):
-    """A signal stopped the run, and its state is saved."""
 
 
 class DivergedError(ArithmeticError):
@@ -39,25 +34,6 @@ class Progress:
     best_merit: list[float] | None = None
     unlogged_loss: float = 0.0
     unlogged_steps: int = 0
-
-
-@contextlib.contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """Turns SIGTERM and a first Ctrl-C into an event. A second Ctrl-C stops at once."""
-    requested = threading.Event()
-
-    def request(number: int, _frame: object) -> None:
-        if number == signal.SIGINT and requested.is_set():
-            raise KeyboardInterrupt
-        requested.set()
-
-    main = threading.current_thread() is threading.main_thread()
-    before = {n: signal.signal(n, request) for n in (signal.SIGTERM, signal.SIGINT) if main}
-    try:
-        yield requested
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 @jax.jit
@@ -98,7 +74,7 @@ class Loop:
     profile_folder: str
 
     def run(
-        self, state: State, progress: Progress, batches: Iterator[Any], stop: threading.Event
+        self, state: State, progress: Progress, batches: Iterator[Any], stop: StopRequest
     ) -> State:
         options, clock = self.config.train, _Clock()
         local = jax.local_device_count()
@@ -110,7 +86,7 @@ class Loop:
                     profiler.enter_context(jax.profiler.trace(self.profile_folder))
                 with clock.on("input"):
                     batch = next(batches)
-                state, metrics = self.step(state, batch, flags[stop.is_set()])
+                state, metrics = self.step(state, batch, flags[stop.requested])
                 running.append(metrics)
                 clock.steps += 1
                 self.trackers.advance()

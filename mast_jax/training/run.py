@@ -21,8 +21,9 @@ from mast_jax.evaluation.scoring import score
 from mast_jax.inference.runner import Runner
 from mast_jax.tasks.base import nested
 from mast_jax.training import flops, trackers
-from mast_jax.training.loop import Loop, Progress, stop_requests
+from mast_jax.training.loop import Loop, Progress
 from mast_jax.training.plan import Plan, make_plan
+from mast_jax.training.signals import StopRequest
 from mast_jax.training.step import State, Stepper
 
 log = logging.getLogger(__name__)
@@ -53,7 +54,7 @@ def _example(plan: Plan) -> dict[str, np.ndarray]:
 
 
 def _train(
-    plan: Plan, folder: epath.Path, checkpoints: store.Store, runner: Runner
+    plan: Plan, folder: epath.Path, checkpoints: store.Store, runner: Runner, stop: StopRequest
 ) -> tuple[dict[str, Any], Progress]:
     """Brings the run to its last step, and returns this host's copy of the last weights."""
     config, task, layout, first = plan.config, plan.task, plan.layout, not jax.process_index()
@@ -92,7 +93,7 @@ def _train(
                 loader.load(plan.batches, steps, workers, layout.put_batch)
             )
             compiled = stepper.lower(_example(plan)).compile()
-            stop = stack.enter_context(stop_requests())
+            stack.enter_context(stop.deferred())
             tracking = trackers.Trackers(
                 folder if first else None, config, progress.step, plan.record["id"]
             )
@@ -116,13 +117,14 @@ def _train(
 def train(request: Request, path: files.AnyPath) -> dict[str, Any]:
     """Runs `request` in the work folder at `path`, and returns the content of `results.json`."""
     folder, first = files.locate(path), not jax.process_index()
-    with workdir.lock(folder) if first else contextlib.nullcontext():
+    stop = StopRequest()
+    with stop.listening(), workdir.lock(folder) if first else contextlib.nullcontext():
         multihost_utils.sync_global_devices("locked")
         plan = make_plan(request, folder)
         task = plan.task
         checkpoints = store.Store(folder / workdir.CHECKPOINTS, plan.config.train.keep_checkpoints)
         runner = Runner(task, task.decoded_outputs)
-        weights, progress = _train(plan, folder, checkpoints, runner)
+        weights, progress = _train(plan, folder, checkpoints, runner, stop)
         step = progress.best_step or progress.step
         if step != progress.step:
             log.info(f"Keeping step {step:,}, the best on the validation clips")

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import os
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,10 +12,12 @@ from mast_input import audio
 from mast_input.annotations import READERS, read_annotations
 from mast_input.catalog import Catalog, Clip, standard_split, standard_text
 from mast_input.errors import InputError
+from mast_input.files import read_text
 from mast_input.sources.base import Files, Source
 from mast_input.timeline import Coding
 
 _MOST_PROBLEMS = 100
+_TIMED = re.compile(r'\d"?[ \t,;]+"?\d[\d:.,]*"?([ \t,;]|$)', re.MULTILINE)  # Two times in a row.
 
 
 def pair_files(files: Sequence[str]) -> dict[str, list[str]]:
@@ -30,13 +33,10 @@ def pair_files(files: Sequence[str]) -> dict[str, list[str]]:
 
 def is_annotated(pairs: dict[str, list[str]]) -> bool:
     """Whether the files beside the recordings hold timed labels, and not, say, transcripts."""
-    for note in itertools.islice(itertools.chain.from_iterable(pairs.values()), 20):
-        try:
-            if read_annotations(note):
-                return True
-        except InputError:
-            return True  # So that the fault is reported.
-    return False
+    notes = itertools.islice(itertools.chain.from_iterable(pairs.values()), 20)
+    return any(
+        not note.lower().endswith(".txt") or _TIMED.search(read_text(note)) for note in notes
+    )
 
 
 def _cuts(start: float, end: float, seconds: float) -> list[tuple[float, float]]:
@@ -58,7 +58,9 @@ def read_annotated(
             problems.append(f"{path}: has {len(notes)} annotation files of its name, and needs one")
             continue
         try:
-            spans = coding.resolve(read_annotations(notes[0], coding.tiers), problems)
+            if not (found := read_annotations(notes[0], coding.tiers)):
+                problems.append(f"{notes[0]}: labels nothing")
+            spans = coding.resolve(found, problems)
             length = audio.duration(path) or audio.MAX_HOURS * 3600
         except InputError as error:
             problems.append(str(error))

@@ -68,7 +68,7 @@ class Files:
     def digest(self, row: int) -> int:
         path = self.paths[row]
         whole = _file_digest(path, os.stat(path).st_mtime_ns)
-        return short_digest(whole + repr(self.span(row)).encode())
+        return short_digest(whole + repr(Files.span(self, row)).encode())
 
     def fingerprint(self) -> int:
         sizes = (os.path.getsize(path) if os.path.exists(path) else 0 for path in self.paths)

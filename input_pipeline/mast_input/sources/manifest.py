@@ -6,13 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
 from mast_input.catalog import Catalog, Clip, standard_split, standard_text
 from mast_input.errors import InputError, some
 from mast_input.files import read_text
 from mast_input.sources.base import Files, Source
-from mast_input.tables import column_names, parse_seconds, read_table
+from mast_input.tables import column_names, read_table
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson")
 ESC50_LIST = os.path.join("meta", "esc50.csv")
@@ -22,8 +20,6 @@ _COLUMNS = {
     "split": ("split",),
     "fold": ("fold",),
     "group": ("group",),
-    "start": ("start",),
-    "end": ("end",),
 }
 _Row = tuple[int, dict[str, Any]]
 
@@ -54,7 +50,7 @@ def _labels(cell: str | list[Any]) -> list[str]:
     return labels
 
 
-def _clip(row: dict[str, Any], folder: str) -> tuple[str, tuple[float, float], Clip]:
+def _clip(row: dict[str, Any], folder: str) -> tuple[str, Clip]:
     name = row["path"].strip()
     if not name:
         raise ValueError("the path is empty")
@@ -69,43 +65,37 @@ def _clip(row: dict[str, Any], folder: str) -> tuple[str, tuple[float, float], C
     fold = re.fullmatch(r"(?:fold[ _]?)?(\d{1,6})(?:[.,]0+)?", row["fold"], re.IGNORECASE)
     if row["fold"] and not fold:
         raise ValueError(f"the fold {row['fold']!r} is not a whole number")
-    span = parse_seconds(row["start"] or "0"), parse_seconds(row["end"]) if row["end"] else np.inf
-    if span[1] <= span[0]:
-        raise ValueError("the end is not after the start")
-    name = standard_text(os.path.relpath(path, folder))
-    group = standard_text(row["group"].strip())
-    if span != (0, np.inf):  # Stretches of one recording must not straddle a split.
-        name, group = f"{name}@{span[0]:.3f}-{span[1]:.3f}", group or name
-    return path, span, Clip(name, _labels(row["label"]), split, int(fold[1]) if fold else -1, group)
+    name, group = (standard_text(t) for t in (os.path.relpath(path, folder), row["group"].strip()))
+    return path, Clip(name, _labels(row["label"]), split, int(fold[1]) if fold else -1, group)
 
 
 def _source(path: str, folder: str, rows: Iterable[_Row], official: bool = False) -> Source:
-    found: dict[tuple[str, tuple[float, float]], Clip] = {}
+    found: dict[str, Clip] = {}
     blank: dict[tuple[str, bool], int] = {}
     for line, row in rows:
         try:
-            file, span, clip = _clip(row, folder)
+            file, clip = _clip(row, folder)
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
         for column in ("split", "fold"):
             blank.setdefault((column, not row[column]), line)
-        if earlier := found.get((file, span)):  # Several rows for a file give it several labels.
+        if earlier := found.get(file):  # Several rows for a file give it several labels.
             if earlier[2:] != clip[2:]:
                 raise InputError(
                     f"{path}, line {line}: {clip.name} is listed before with another split, fold"
                     " or group"
                 )
             clip = clip._replace(labels=[*earlier.labels, *clip.labels])
-        found[file, span] = clip
+        found[file] = clip
     for column in ("split", "fold"):
         if (column, True) in blank and (column, False) in blank:
             raise InputError(f"{path}, line {blank[column, True]}: has no {column}, as others do")
-    keys = sorted(found, key=lambda key: found[key].name)
-    catalog = Catalog.of([found[key] for key in keys], path, official=official)
+    paths = sorted(found, key=lambda file: found[file].name)
+    catalog = Catalog.of([found[file] for file in paths], path, official=official)
     known = set(catalog.classes)
     if lists := [c for c in catalog.classes if "," in c and set(re.split(r"\s*,\s*", c)) <= known]:
         raise InputError(f"{path}: {some(lists)} could be one label or several; separate with ';'")
-    return Source(catalog, Files([file for file, _ in keys], np.array([s for _, s in keys])))
+    return Source(catalog, Files(paths))
 
 
 def read_manifest(path: str) -> Source:
