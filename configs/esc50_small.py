@@ -1,4 +1,4 @@
-"""A 1.6M-parameter model from scratch on ESC-50, sized for a laptop's CPU.
+"""A 1.5M-parameter model from scratch on ESC-50, sized for a laptop's CPU.
 
 python -m mast_jax.main --config esc50_small --workdir DIR --config.data.path=ESC-50
 

@@ -25,9 +25,12 @@ def cache_compilations() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 
-def jit(function: Callable[..., Any], **options: Any) -> Any:
+def jit(function: Callable[..., Any], remat: bool = False, **options: Any) -> Any:
     """`jax.jit`, with the compiler settings that suit these models."""
     import jax
 
-    wide = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
-    return jax.jit(function, compiler_options=wide, **options)
+    cpu: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if remat:  # This pass lets the CPU compiler merge the recomputation back into the first pass.
+        cpu["xla_disable_hlo_passes"] = "cse_barrier_expander"
+    settings = cpu if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=settings, **options)

@@ -81,6 +81,7 @@ class Stepper:
         self.shardings: State = jax.tree.map(layout.of, self.abstract)
         self.step = runtime.jit(
             self._step,
+            remat=task.compute.remat,
             in_shardings=(self.shardings, layout.rows, layout.rows),
             out_shardings=(self.shardings, layout.whole),
             donate_argnums=0,
