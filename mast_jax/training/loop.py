@@ -12,13 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from ml_collections import ConfigDict
 
+from mast_input.allocator import release_freed_memory
 from mast_jax.checkpoints.store import Store
 from mast_jax.training.sharding import Layout
 from mast_jax.training.signals import Interrupted, StopRequest
 from mast_jax.training.step import State
 from mast_jax.training.trackers import Trackers
 
-_STEPS_AHEAD = 2  # The devices stay busy while the host reads an earlier step's loss.
+
+_LARGE_MODEL_BYTES = 1 << 25
 
 
 class DivergedError(ArithmeticError):
@@ -39,6 +41,17 @@ class Progress:
 @jax.jit
 def _all_finite(tree: Any) -> jax.Array:
     return jnp.isfinite(sum(jnp.sum(leaf * 0) for leaf in jax.tree.leaves(tree)))
+
+
+@contextlib.contextmanager
+def _making_room(state: State) -> Iterator[bool]:
+    """On a CPU, a large model's scratch memory gives way to other work, and does not add to it."""
+    size = sum(array.nbytes for array in state.weights.values())
+    if crowded := jax.default_backend() == "cpu" and size > _LARGE_MODEL_BYTES:
+        release_freed_memory()
+    yield crowded
+    if crowded:
+        release_freed_memory()
 
 
 class _Clock:
@@ -77,6 +90,9 @@ class Loop:
         self, state: State, progress: Progress, batches: Iterator[Any], stop: StopRequest
     ) -> State:
         options, clock = self.config.train, _Clock()
+        # An accelerator stays busy while the host reads an earlier step's loss. On a CPU that would
+        # gain nothing, and each waiting step would hold its scratch memory.
+        ahead = 0 if jax.default_backend() == "cpu" else 2
         local = jax.local_device_count()
         flags = [self.layout.put_batch(np.full(local, flag, np.float32)) for flag in (0, 1)]
         running: collections.deque[dict[str, jax.Array]] = collections.deque()
@@ -101,7 +117,7 @@ class Loop:
                 )
                 # Every host reads the same flags after the same step, so all stop together.
                 stopping, latest = False, dict[str, float]()
-                while len(running) > (0 if write or save or traced or stopping else _STEPS_AHEAD):
+                while len(running) > (0 if write or save or traced or stopping else ahead):
                     latest = self._settle(running.popleft(), progress)
                     stopping |= latest.pop("stop") > 0
                 if traced:
@@ -109,7 +125,8 @@ class Loop:
                 if write:
                     row = latest | self._speed(clock, progress)
                     if evaluate:
-                        scores, merit = evaluate(state)
+                        with _making_room(state):
+                            scores, merit = evaluate(state)
                         row |= {
                             f"validation_{k}": v
                             for k, v in scores.items()
@@ -167,4 +184,7 @@ class Loop:
             "keep": [progress.best_step] if progress.best_step else [],
             "model": self.describe(progress.step),
         }
-        self.store.save(progress.step, state.weights, state.training, about)
+        with _making_room(state) as crowded:
+            self.store.save(progress.step, state.weights, state.training, about)
+            if crowded:
+                self.store.wait()
