@@ -44,16 +44,20 @@ class Batches:
     def __call__(self, step: int) -> Batch:
         rows = self.sampler(step, self.batch_size)
 
-        def example(place: int) -> Batch:
-            return self.examples(int(rows[place]), [self.seed, 2, step, place])
+        batch: Batch = {}
+        allocating = threading.Lock()
+
+        def fill(index: int) -> None:
+            """Each thread copies its own example in, so that none is held waiting its turn."""
+            place = self.host_rows[index]
+            for key, value in self.examples(int(rows[place]), [self.seed, 2, step, place]).items():
+                with allocating:
+                    if key not in batch:
+                        batch[key] = np.empty((len(self.host_rows), *value.shape), value.dtype)
+                batch[key][index] = value
 
         each = _pool(self.threads).map if self.threads > 1 else map
-        batch: Batch = {}
-        for index, found in enumerate(each(example, self.host_rows)):
-            for key, value in found.items():  # Copying as they come spares holding them all twice.
-                if not index:
-                    batch[key] = np.empty((len(self.host_rows), *value.shape), value.dtype)
-                batch[key][index] = value
+        list(each(fill, range(len(self.host_rows))))
         return batch
 
 
