@@ -94,6 +94,13 @@ def _encoded(samples, form="WAV", **options):
     return out.getvalue()
 
 
+def test_tags_in_another_encoding_do_no_harm():
+    with soundfile.SoundFile(out := io.BytesIO(), "w", 8000, 1, format="WAV") as file:
+        file.title = "cafe"
+        file.write(tone(8000))
+    assert len(audio.decode(out.getvalue().replace(b"cafe", b"caf\xe9"), 8000)) == 8000
+
+
 def _silent_video():
     with av.open(out := io.BytesIO(), "w", format="avi") as container:
         stream = container.add_stream("mpeg4", 5, width=16, height=16)

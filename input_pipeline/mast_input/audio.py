@@ -27,6 +27,8 @@ _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4",
 _OPTIONS = {"protocol_whitelist": "none"}  # FFmpeg would follow a playlist, whatever its name.
 # FFmpeg searches a WAV's samples for a hidden codec, which takes far longer than reading them.
 _WAV_OPTIONS = {**_OPTIONS, "max_probe_packets": "1", "max_size": "32768"}
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless told otherwise.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 
 
 class Sound(NamedTuple):
@@ -132,7 +134,7 @@ def _open(file: BinaryIO, name: str) -> "av.container.InputContainer":
         options = {**_OPTIONS, "sample_rate": "44100", "ch_layout": "stereo"}
         return av.open(file, "r", format="s16le", container_options=options)
     options = _WAV_OPTIONS if head.endswith(b"WAVE") else _OPTIONS
-    return av.open(file, "r", container_options=options, metadata_errors="ignore")
+    return av.open(file, "r", container_options=options, **_ANY_TAGS)
 
 
 def _frames(
