@@ -39,7 +39,7 @@ def encode(waveform: np.ndarray, rate: int, codec: str) -> tuple[bytes, float]:
         stream = container.add_stream(name, rate, layout="mono", format="s16")
         assert isinstance(stream, av.AudioStream)
         if codec == "opus":
-            stream.bit_rate = _OPUS_BITS
+            stream.codec_context.bit_rate = _OPUS_BITS
             stream.codec_context.options = {"frame_duration": "60", "compression_level": "5"}
         else:  # Each frame costs a call from Python when it is read.
             stream.codec_context.options = {"frame_size": "16384"}

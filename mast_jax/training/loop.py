@@ -19,7 +19,6 @@ from mast_jax.training.signals import Interrupted, StopRequest
 from mast_jax.training.step import State
 from mast_jax.training.trackers import Trackers
 
-
 _LARGE_MODEL_BYTES = 1 << 25
 
 
