@@ -3,7 +3,8 @@
 python -m mast_jax.main --config esc50_small --workdir DIR --config.data.path=ESC-50
 
 Its time and score are in docs/results.md. The settings were chosen by training on folds 1 to 3 and
-scoring fold 4. It sets no validation clips aside, so the last weights are kept.
+scoring fold 4. Fold 5, the last, is the test. It sets no validation clips aside, so the last
+weights are kept. It suits other sets of short sounds too.
 """
 
 from ml_collections import ConfigDict
@@ -13,7 +14,7 @@ from mast_jax.config import defaults
 
 def get_config() -> ConfigDict:
     config = defaults("tiny")
-    config.data.update(test_fold=5, validation_fraction=0.0)
+    config.data.validation_fraction = 0.0
     config.frontend.update(clip_seconds=2.56, sample_rate=16000, window=512, hop=320)
     config.frontend.update(min_frequency=20.0, floor_db=-70.0)
     config.model.update(fold_frames=0, drop_path=0.05)
