@@ -45,7 +45,7 @@ def make_audioset(root, count=24):
             "# YTID, start_seconds, end_seconds, positive_labels",
         ]
         for i in range(part, count, 3):
-            video, kinds = f"-Y_clip{i:04d}", [KINDS[i // 3 % 3], *(["hiss"] if i % 9 < 2 else [])]
+            video, kinds = f"-Y_clip{i:04d}", [KINDS[i // 3 % 3], *(["hiss"] if i % 5 == 0 else [])]
             clips[video] = [f"/m/0{kind}" for kind in kinds]
             lines.append(f'{video}, 30.000, 40.000, "{",".join(clips[video])}"')
             path = write_sound(root / "audio" / name / f"{video}.wav", kinds[0], i)

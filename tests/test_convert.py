@@ -138,7 +138,7 @@ def test_any_step_of_a_run_or_the_average_of_several(cli, trained, tmp_path):
 @pytest.fixture(scope="module")
 def imagenet():
     model = make_timm()
-    model.pretrained_cfg = {"architecture": "mvitv2_small"}
+    model.pretrained_cfg = timm.get_pretrained_cfg("mvitv2_small").to_dict()
     return model
 
 
