@@ -30,6 +30,7 @@ class TaskOptions:
     model = ""  # The default architecture. Without one, the task cannot be trained by itself.
     timed = False  # It takes whole recordings with labels in time, and not clips.
     overlapping = False  # Several of those labels may hold at once.
+    needs_labels = True  # Without, any audio is its data, and its models have no classes.
 
 
 @functools.cache
@@ -106,6 +107,9 @@ TASKS = Registry(
     "task",
     "task",
     TaskOptions,
-    {name: f"mast_jax.tasks.{name}" for name in ("tagging", "framewise", "detection", "stack")},
+    {
+        name: f"mast_jax.tasks.{name}"
+        for name in ("tagging", "framewise", "detection", "self_supervised", "stack")
+    },
 )
 DEFAULT_TASK = "tagging"

@@ -63,7 +63,11 @@ def _next_steps(options: argparse.Namespace, config: Any) -> None:
     # The environment may not be active, as when its Python was called by path.
     script = os.path.join(os.path.dirname(sys.executable), "mast-jax")
     on_path = os.path.dirname(script) in os.get_exec_path() or not os.path.exists(script)
-    command = shlex.join(["mast-jax" if on_path else script, "predict", model, sound])
+    use = ["predict", model, sound]
+    if not TASKS.options(config.task).needs_labels:
+        use = ["train", "--config", "finetune", "--workdir", "TUNED"]
+        use += [f"--config.init_from={model}", "--config.data.path=LABELLED"]
+    command = shlex.join(["mast-jax" if on_path else script, *use])
     own = config.model.name not in MODELS.packages or task not in TASKS.packages
     for code in options.imports or [options.config] * (own and options.config.endswith(".py")):
         command += f" --import {shlex.quote(code)}"

@@ -10,6 +10,7 @@ from mast_input.loading.splits import SplitRule
 from mast_input.sources import open_source
 from mast_input.sources.base import Source
 from mast_input.sources.layout import Layout
+from mast_input.sources.pieces import in_pieces
 from mast_jax.registry import TASKS
 
 # The keys under `data` that say how to read it.
@@ -44,4 +45,6 @@ def open_data(config: ConfigDict, path: str, unlabelled: bool = False) -> Source
         _pairs(data.columns), data.audio_folder, data.audio_extension, data.label_separator
     )
     cut = None if task.timed else config.frontend.clip_seconds
+    if cut and not task.needs_labels:
+        return in_pieces(open_source(path, coding, cut, layout, data.track, any_audio=True), cut)
     return open_source(path, coding, cut, layout, data.track, unlabelled)

@@ -39,7 +39,7 @@ def _difference(run: exporters.Run, model: SavedModel, task: Task, rounded: bool
     """The largest difference; for a `rounded` export, the largest in proportion to its output."""
     probes = _probes(task)
     expected = runtime.jit(task.forward)(nested(model.weights), probes)
-    expected = task.exported(expected) if model.spec.labels else expected
+    expected = expected if model.spec.bare else task.exported(expected)
     found = [run(probes[:1]), run(probes[1:])]  # Two batch sizes.
     errors = []
     for name, value in expected.items():
@@ -68,7 +68,7 @@ def convert(source: str, path: str, to: str = "mast", overwrite: bool = False) -
     out = files.locate(path)
     _check_target(source, out, overwrite)
     model = import_model(source)
-    if to not in ("mast", "torch") and not model.spec.labels:
+    if to not in ("mast", "torch") and model.spec.bare:
         raise InputError(f"{source}: is a backbone without labels; fine-tune it first")
     rounded = to == "onnx-int8"
     tolerance = INT8_TOLERANCE if rounded else TOLERANCE

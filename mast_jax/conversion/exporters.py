@@ -154,7 +154,7 @@ def write_onnx(out: Path, model: SavedModel, task: Task, int8: bool = False) -> 
     with tempfile.TemporaryDirectory() as scratch:
         write_description(Path(scratch), model, task, "torch")
         tagger = _torch_module(Path(scratch), model, task)
-    names = ["scores", "logits", "embedding"]
+    names = ["scores", "logits", "embedding"] if model.spec.labels else ["embedding", "timeline"]
 
     class Served(torch.nn.Module):
         def __init__(self) -> None:

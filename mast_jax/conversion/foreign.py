@@ -8,7 +8,7 @@ from etils import epath
 
 from mast_input import files
 from mast_input.errors import InputError, first_line
-from mast_jax.checkpoints import folder, hub, reading
+from mast_jax.checkpoints import folder, hub, reading, workdir
 from mast_jax.models.base import Weights
 
 
@@ -40,7 +40,9 @@ class Checkpoint:
 
     @classmethod
     def open(cls, source: str) -> "Checkpoint":
-        return cls(source, reading.locate_source(source, weights=False))
+        """A finished run's work folder stands for its model."""
+        path = reading.locate_source(source, weights=False)
+        return cls(source, path / workdir.MODEL if (path / workdir.RUN).exists() else path)
 
     def json(self, name: str) -> dict[str, Any]:
         path = self.path / name

@@ -10,7 +10,7 @@ from mast_input.errors import InputError
 from mast_jax.checkpoints import folder, hub, reading, workdir
 from mast_jax.checkpoints.folder import SavedModel
 from mast_jax.conversion.foreign import Checkpoint
-from mast_jax.registry import MODELS
+from mast_jax.registry import MODELS, TASKS
 from mast_jax.tasks import build_predictor, build_task
 
 
@@ -57,6 +57,8 @@ def read_source(source: str) -> SavedModel:
         return _recognised(foreign)
     if content.get("exported_to") == "torch":
         spec = folder.parse_spec(content, path / folder.CONFIG)
+        if spec.labels and not TASKS.options(spec.task).needs_labels:  # It was given a classifier.
+            spec = dataclasses.replace(spec, task=MODELS.options(spec.settings["model.name"]).task)
         weights = build_task(spec).architecture.from_torch(foreign.tensors())
         return SavedModel(spec, weights, content.get("training", {}))
     return reading.read_model(foreign.whole())

@@ -72,9 +72,10 @@ def _minutes(minutes: np.ndarray, labels: Sequence[str]) -> Figure:
 
 
 def write_report(folder: epath.Path, report: Report, labels: Sequence[str]) -> None:
-    rows = [list(report.per_class[0]), *(list(row.values()) for row in report.per_class)]
-    with files.writing(folder / "per_class.csv") as draft:
-        draft.write_text(write_table(rows), encoding="utf-8", errors="replace")
+    if report.per_class:
+        rows = [list(report.per_class[0]), *(list(row.values()) for row in report.per_class)]
+        with files.writing(folder / "per_class.csv") as draft:
+            draft.write_text(write_table(rows), encoding="utf-8", errors="replace")
     if report.clips and report.clips.names:
         write_clips(folder, report.clips, labels)
     if report.confusion is not None:

@@ -56,7 +56,7 @@ def score(
     Given the rows that `trained`, it also reports seen and unseen instructors and named test sets.
     """
     task, catalog, host = runner.task, dataset.catalog, jax.process_index()
-    indices = label_indices(catalog, task.spec.labels, rows)
+    indices = label_indices(catalog, task.spec.labels or catalog.classes, rows)
     mine = np.array_split(rows, jax.process_count())[host]
     results = runner.run_all(runner.place(variables), dataset.recordings(mine))
     shown = tqdm(results, "Scoring", len(mine), leave=False, unit="clip", disable=host > 0 or None)

@@ -84,6 +84,8 @@ class ClipArchitecture(Architecture):
     adjustable: tuple[str, ...] = ("frontend.clip_seconds", "frontend.level", _SHORT_CLIPS)
     uninherited = (_SHORT_CLIPS,)
     any_length = False  # The network takes a waveform shorter than a window as it is.
+    # If the network's third argument can list the parts of time that it hears, how many there are.
+    spans = 0  # Entry t of the `timeline` lies in part t % spans.
     network_name = "network"  # The network's weights are under this name,
     classifier = "classifier"  # and its last layer's under this one.
 

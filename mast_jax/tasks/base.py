@@ -219,6 +219,10 @@ class Task(Predictor):
         """Runs inside the step, with the weights that the optimiser has just updated."""
         return step.state
 
+    def fault(self, metrics: Mapping[str, float]) -> str:
+        """Why the run must stop, if a logged step's metrics show that it is beyond help."""
+        return ""
+
     def search_space(self) -> list[str]:
         """What `tune` tries by default, as `--search` takes it."""
         return []

@@ -30,7 +30,7 @@ _LARGE_MODEL_BYTES = 1 << 25
 
 
 class DivergedError(ArithmeticError):
-    """The loss or the weights stopped being finite."""
+    """The loss or the weights stopped being finite, or the task found its training broken."""
 
 
 @dataclasses.dataclass
@@ -144,6 +144,7 @@ class Loop:
     layout: Layout
     step: Callable[..., tuple[State, dict[str, jax.Array]]]
     validate: Callable[[State, int], tuple[Mapping[str, Any], list[float]]] | None
+    fault: Callable[[Mapping[str, float]], str]
     describe: Callable[[int], Mapping[str, Any]]
     store: Store
     trackers: Trackers
@@ -205,6 +206,8 @@ class Loop:
                     with clock.on("bookkeeping"):
                         self.trackers.write({"step": step, **row})
                         self.store.check()
+                    if fault := self.fault(latest):
+                        self._fail(f"at step {step:,}, {fault}. Checkpoints so far are kept")
                 if save or stopping:
                     with clock.on("bookkeeping"):
                         timer.restart()
@@ -226,9 +229,12 @@ class Loop:
         progress.unlogged_steps += 1
         return values
 
-    def _diverged(self, what: str) -> None:
+    def _fail(self, message: str) -> None:
         self.store.wait()
-        raise DivergedError(f"{what}; checkpoints so far are kept. Lower optimizer.learning_rate")
+        raise DivergedError(message)
+
+    def _diverged(self, what: str) -> None:
+        self._fail(f"{what}; checkpoints so far are kept. Lower optimizer.learning_rate")
 
     def _speed(self, clock: _Clock, progress: Progress) -> dict[str, float]:
         seconds = clock.elapsed()

@@ -95,6 +95,20 @@ def open_origin(config: ConfigDict) -> tuple[model_folder.SavedModel, dict[str, 
     return origin, adapt.inherited_settings(origin.spec, config.train.recipe == "architecture")
 
 
+def _open_parts(
+    config: ConfigDict,
+) -> tuple[dict[str, Any], dict[str, Weights], list[membership.Stored]]:
+    """The settings and weights of pretrained parts, and the splits of any that trained here."""
+    opened = list[Checkpoint]()
+
+    def open_part(source: str) -> Checkpoint:
+        opened.append(Checkpoint.open(source))
+        return opened[-1]
+
+    settings, parts = MODELS.load(config.model.name).import_parts(config, open_part)
+    return settings, parts, [model_folder.read_splits(part.whole()) for part in opened]
+
+
 def _pretrained(task: Task, parts: Mapping[str, Weights]) -> Weights:
     """A part's weights lie under the last word of its key, as `encoders.x` is under `.x.`."""
     for key, weights in parts.items():
@@ -153,18 +167,21 @@ def _split(
     config: ConfigDict,
     dataset: datasets.Dataset,
     earlier: membership.Stored | None,
-    origin: model_folder.SavedModel | None,
+    ancestors: Sequence[membership.Stored],
     teachers: teaching.Teachers | None,
 ) -> tuple[splitting.Splits, membership.Stored]:
-    """A run keeps the splits that it began with."""
+    """A run keeps the splits that it began with. `ancestors` are those of its initial weights."""
     catalog, rule = dataset.catalog, configs.split_rule(config)
     if earlier is None:
         splits = splitting.assign(catalog, rule)
-        inherited = membership.exposure(origin.splits if origin else {})
+        inherited = membership.exposure(*ancestors)
     else:
         splits = membership.recall(catalog, rule, earlier)
         inherited = membership.marks(earlier, membership.INHERITED)
-    splits = teachers.split(catalog, splits) if teachers else splits
+    if teachers:
+        splits = teachers.split(catalog, splits)
+    elif not TASKS.options(config.task).needs_labels:
+        splits = splitting.with_unlabelled_training(catalog, splits)
     _check_splits(config, dataset, splits)
     return splits, membership.describe(catalog, splits, inherited)
 
@@ -184,6 +201,7 @@ def make_plan(request: configs.Request, folder: epath.Path, devices: Sequence[An
     # A run that has saved anything takes what it inherited from `run.json`, and fetches nothing.
     earlier, origin, finished = run_info.read(folder), None, None
     steps, parts = store.finished_steps(folder / workdir.CHECKPOINTS), dict[str, Weights]()
+    ancestors = list[membership.Stored]()
     if earlier:
         request = run_info.continued(earlier, request)
         inherited = run_info.inherited_settings(earlier)
@@ -192,8 +210,9 @@ def make_plan(request: configs.Request, folder: epath.Path, devices: Sequence[An
     elif config.init_from:
         log.info(f"Starting from {config.init_from}")
         origin, inherited = open_origin(config)
+        ancestors.append(origin.splits)
     else:
-        inherited, parts = MODELS.load(config.model.name).import_parts(config, Checkpoint.open)
+        inherited, parts, ancestors = _open_parts(config)
     config = request.resolve(inherited)
     compute = Compute.for_training(config)
     build_task(make_spec(config))  # Checks the model before the data is read.
@@ -209,6 +228,7 @@ def make_plan(request: configs.Request, folder: epath.Path, devices: Sequence[An
     known_to_model = dataclasses.replace(source.catalog, classes=labels)
     known_to_model = teachers.deciding(config, known_to_model) if teachers else known_to_model
     multi_label = TASKS.load(config.task).is_multi_label(config, known_to_model)
+    labels = labels if TASKS.options(config.task).needs_labels else ()
     run = Run(config, lambda name: (opened(name).spec, opened(name).weights))
     task = build_task(make_spec(config, labels, multi_label), compute, run)
     if mel_settings := source.reader.mel_settings:
@@ -222,9 +242,9 @@ def make_plan(request: configs.Request, folder: epath.Path, devices: Sequence[An
     info = run_info.make(earlier, config, request.pinned, inherited, dataset)
     info["rehearsal"] = rehearsing
     splits, stored = _split(
-        config, dataset, model_folder.read_splits(folder) if earlier else None, origin, teachers
+        config, dataset, model_folder.read_splits(folder) if earlier else None, ancestors, teachers
     )
-    if origin:
+    if ancestors:
         unseen = membership.unseen(dataset.catalog, splits[TEST], stored)
         info["test_clips_seen_before"] = len(splits[TEST]) - len(unseen)
 

@@ -128,6 +128,7 @@ def _train(
                 layout,
                 compiled,
                 validate if len(plan.splits[VALIDATION]) else None,
+                task.fault,
                 lambda step: model_folder.describe(task.saved_spec, plan.provenance(step)),
                 checkpoints,
                 tracking,
@@ -178,7 +179,7 @@ def _test(plan: Plan, runner: Runner, weights: Weights) -> tuple[dict[str, Any],
     results = dict(report.metrics) if report else {"examples": 0}
     if seen := plan.info["test_clips_seen_before"]:
         fate = ", so they are left out" if len(rows) < len(plan.splits[TEST]) else ""
-        log.warning(f"The init_from model had learnt from {seen:,} of the test clips{fate}")
+        log.warning(f"The initial weights had learnt from {seen:,} of the test clips{fate}")
         results["examples_seen_by_init_from"] = seen
     return results, report
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from mast_input.catalog import TEST, TRAIN, VALIDATION, Catalog
+from mast_input.catalog import TRAIN, Catalog
 from mast_input.errors import InputError
 from mast_input.loading import membership, soft_labels
-from mast_input.loading.splits import Splits
+from mast_input.loading.splits import Splits, with_unlabelled_training
 from mast_input.sources.base import Source
 from mast_jax.checkpoints.folder import SavedModel
 
@@ -37,18 +37,7 @@ class Teachers(NamedTuple):
         return catalog.take(np.flatnonzero(catalog.label_counts)) if single else catalog
 
     def split(self, catalog: Catalog, splits: Splits) -> Splits:
-        """Unlabelled clips cannot be scored. They train, unless tied to a clip that is held out."""
-        splits = dict(splits)
-        held = np.concatenate([splits[VALIDATION], splits[TEST]])
-        scored, spare = held[catalog.label_counts[held] > 0], held[catalog.label_counts[held] == 0]
-        free = (catalog.splits[spare] == b"") & (catalog.folds[spare] < 0)
-        named = catalog.spelt_alike()
-        for column in (catalog.recordings, named.groups, named.sources):
-            tied = np.isin(column[spare], column[scored])
-            free &= ~tied | (column[spare] == column.dtype.type())
-        splits[TRAIN] = np.sort(np.concatenate([splits[TRAIN], spare[free]]))
-        for name in VALIDATION, TEST:
-            splits[name] = splits[name][catalog.label_counts[splits[name]] > 0]
+        splits = with_unlabelled_training(catalog, splits)
         if count := int((catalog.label_counts[splits[TRAIN]] == 0).sum()):
             log.info(f"{count:,} training clips have no label, and learn from the teacher alone")
         for name, marks in self.exposure.items():

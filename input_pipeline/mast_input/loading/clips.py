@@ -57,11 +57,18 @@ class ClipExamples:
         start, choice = self._choose(row, seed, mels.frames, mels.hop, mels.energy)
         return mels.crop(start, -(-self.window // mels.hop)), choice
 
+    def _crop(self, row: int, seed: list[int]) -> tuple[dict[str, np.ndarray], int]:
+        return (self._mels if self.dataset.reader.mel_settings else self._waveform)(row, seed)
+
     def __call__(self, row: int, seed: list[int]) -> dict[str, np.ndarray]:
-        cut = self._mels if self.dataset.reader.mel_settings else self._waveform
-        example, choice = cut(row, seed)
+        example, choice = self._crop(row, seed)
         example["labels"] = np.zeros(len(self.dataset.catalog.classes), np.float32)
         example["labels"][self.dataset.catalog.labels(row)] = 1
         if self.teacher:
             example["teacher"] = self.teacher.probabilities(row, choice)
         return example
+
+
+class UnlabelledExamples(ClipExamples):
+    def __call__(self, row: int, seed: list[int]) -> dict[str, np.ndarray]:
+        return self._crop(row, seed)[0]

@@ -35,9 +35,10 @@ def marks(stored: Stored, *names: str) -> np.ndarray:
     return np.unique(np.concatenate([np.zeros(0, np.uint64), *(stored[key] for key in keys)]))
 
 
-def exposure(stored: Stored) -> np.ndarray:
-    """All that trained or selected a model, or any that it was fine-tuned from."""
-    return marks(stored, TRAIN, VALIDATION, INHERITED)
+def exposure(*models: Stored) -> np.ndarray:
+    """All that trained or selected these models, or any that they were fine-tuned from."""
+    found = (marks(stored, TRAIN, VALIDATION, INHERITED) for stored in models)
+    return np.unique(np.concatenate([np.zeros(0, np.uint64), *found]))
 
 
 def recall(catalog: Catalog, rule: splitting.SplitRule, stored: Stored) -> splitting.Splits:

@@ -181,6 +181,22 @@ def assign_as_spelt(catalog: Catalog, rule: SplitRule) -> Splits:
     return splits
 
 
+def with_unlabelled_training(catalog: Catalog, splits: Splits) -> Splits:
+    """Unlabelled clips cannot be scored. They train, unless tied to a clip that is held out."""
+    splits = dict(splits)
+    held = np.concatenate([splits[VALIDATION], splits[TEST]])
+    scored, spare = held[catalog.label_counts[held] > 0], held[catalog.label_counts[held] == 0]
+    free = np.isin(catalog.splits[spare], [b"", TRAIN.encode()]) & (catalog.folds[spare] < 0)
+    named = catalog.spelt_alike()
+    for column in (catalog.recordings, named.groups, named.sources):
+        tied = np.isin(column[spare], column[scored])
+        free &= ~tied | (column[spare] == column.dtype.type())
+    splits[TRAIN] = np.sort(np.concatenate([splits[TRAIN], spare[free]]))
+    for name in VALIDATION, TEST:
+        splits[name] = splits[name][catalog.label_counts[splits[name]] > 0]
+    return splits
+
+
 def named_sets(catalog: Catalog, rows: np.ndarray, trained: np.ndarray) -> Splits:
     """Parts of `rows` to report apart: the test sets that the data names, and instructors."""
     names = np.unique(catalog.subsets[rows])

@@ -10,7 +10,7 @@ from mast_input.errors import InputError
 from mast_input.files import is_remote, locate
 from mast_input.sources import annotated, audioset, folder_tables, manifest, published, synthetic
 from mast_input.sources.base import Files, Source, walk
-from mast_input.sources.folders import UnlabelledError
+from mast_input.sources.folders import LooseFileError, UnlabelledError
 from mast_input.sources.layout import Layout
 from mast_input.sources.leftovers import say_passed_over
 
@@ -42,7 +42,9 @@ def _read_table(path: str, coding: Coding, layout: Layout, timed: bool) -> Sourc
     return manifest.source_of(list(manifest.read_entries(path, layout)), path, coding, timed)
 
 
-def _read_folder(root: str, coding: Coding, layout: Layout, clip_seconds: float | None) -> Source:
+def _read_folder(
+    root: str, coding: Coding, layout: Layout, clip_seconds: float | None, any_audio: bool
+) -> Source:
     files, timed = list(walk(root)), clip_seconds is None
     if any(os.path.basename(file).lower() in audioset.SEGMENT_LISTS for file in files):
         return audioset.read_audioset(root, files)
@@ -57,7 +59,13 @@ def _read_folder(root: str, coding: Coding, layout: Layout, clip_seconds: float 
     pairs = annotated.pair_files(files)
     say_passed_over(root, files)
     if not annotated.is_annotated(pairs) or folder_tables.is_one_for_all(pairs, layout):
-        return folder_tables.read_folder(root, files, layout, coding, timed)
+        try:
+            return folder_tables.read_folder(root, files, layout, coding, timed)
+        except LooseFileError:
+            if not any_audio:
+                raise
+    if any_audio:
+        return annotated.read_audio(root, pairs, layout)
     if clip_seconds is None:
         return annotated.read_recordings(root, pairs, coding, layout)
     return annotated.read_clips(root, pairs, coding, layout, clip_seconds)
@@ -70,11 +78,13 @@ def open_source(
     layout: Layout | None = None,
     track: int = 0,
     unlabelled: bool = False,
+    any_audio: bool = False,
 ) -> Source:
     """Lists a dataset without decoding it.
 
     Annotated recordings are cut to `clip_seconds`; for None they stay whole, with their events.
-    With `unlabelled`, a flat folder of audio is data too.
+    With `unlabelled`, a flat folder of audio is data too. With `any_audio`, so is any other
+    folder of it, and annotated recordings are taken whole, without their labels.
     """
     check_path(path)
     if path == synthetic.NAME:
@@ -88,7 +98,7 @@ def open_source(
         source = _read_table(root, coding, layout, clip_seconds is None)
     else:
         try:
-            source = _read_folder(root, coding, layout, clip_seconds)
+            source = _read_folder(root, coding, layout, clip_seconds, any_audio)
         except UnlabelledError as error:
             if not unlabelled:
                 raise

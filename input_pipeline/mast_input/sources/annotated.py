@@ -70,6 +70,8 @@ def _describe(
     root: str, pairs: dict[str, list[str]], layout: Layout, problems: list[str]
 ) -> dict[str, Clip]:
     """Each recording's split, group and fold: from the folder's list, or else from its place."""
+    if os.path.exists(os.path.join(root, UNFINISHED)):
+        raise InputError(f"{root}: is only partly simulated; run `mast-jax simulate` again")
     names = {path: standard_text(os.path.relpath(path, root)) for path in pairs}
     clips = {p: Clip(n, (), standard_split(n.split(os.sep)[0]) or "") for p, n in names.items()}
     found = [os.path.join(root, name) for name in sorted(os.listdir(root)) if name.lower() in LISTS]
@@ -123,8 +125,6 @@ def _read(
     root: str, pairs: dict[str, list[str]], coding: Coding, layout: Layout
 ) -> list[events.Recording]:
     """Raises every fault of every file at once."""
-    if os.path.exists(os.path.join(root, UNFINISHED)):
-        raise InputError(f"{root}: is only partly simulated; run `mast-jax simulate` again")
     recordings, problems = [], list[str]()
     clips = _describe(root, pairs, layout, problems)
     for path, notes in pairs.items():
@@ -162,6 +162,14 @@ def read_clips(
     if not clips:
         raise InputError(f"{root}: no annotated stretch lasts half a clip ({seconds / 2:g} s)")
     return Source(Catalog.of(clips, root), Files(paths, np.array(cuts)))
+
+
+def read_audio(root: str, pairs: dict[str, list[str]], layout: Layout) -> Source:
+    """Every recording with its split, whether it is annotated or not, and no labels."""
+    problems = list[str]()
+    clips = _describe(root, pairs, layout, problems)
+    events.raise_all(problems)
+    return Source(Catalog.of(list(clips.values()), root), Files(list(clips)))
 
 
 def read_recordings(

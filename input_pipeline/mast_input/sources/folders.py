@@ -18,7 +18,11 @@ _HELD_OUT = re.compile(
 )
 
 
-class UnlabelledError(InputError):
+class LooseFileError(InputError):
+    """A recording lies in no class folder."""
+
+
+class UnlabelledError(LooseFileError):
     """A flat folder of audio, which is data only for those who need no labels."""
 
     source: Source
@@ -62,7 +66,7 @@ def read_folders(root: str, files: Sequence[str]) -> Source:
             " annotation file beside each recording"
         )
         if presplit or len(loose) < len(named):
-            raise InputError(problem)
+            raise LooseFileError(problem)
         error = UnlabelledError(problem)
         unlabelled = Catalog.of([Clip(parts[0], []) for parts, _ in named], root)
         error.source = Source(unlabelled, Files(loose))

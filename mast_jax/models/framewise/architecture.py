@@ -13,7 +13,7 @@ from mast_input.errors import InputError
 from mast_jax.features.augment import Augmentation
 from mast_jax.features.spectrogram import mel_filters
 from mast_jax.models.base import Foreign, Layer, Tree, Weights
-from mast_jax.models.encoders import importing, whisper
+from mast_jax.models.encoders import importing, mast, whisper
 from mast_jax.models.framewise.classifier import Classifier
 from mast_jax.models.framewise.network import FLOOR_DB, RATE, Features, FrameClassifier, is_heard
 from mast_jax.models.framewise.settings import Augment, Encoders, Frontend, Network, Options
@@ -47,7 +47,8 @@ class FrameNetwork(Options, StagedArchitecture):
         last = ("prior",) if kind == "majority" else ("output.kernel", "output.bias")
         self.label_tensors = tuple(f"params.head.{name}" for name in last)
         self._tunes_pase = "pase" in front.features and Encoders.of(self.values).tune_pase
-        self.frozen = ("params.frontend.whisper." if self._tunes_pase else "params.frontend.",)
+        others = "params.frontend.whisper.", "params.frontend.mast."
+        self.frozen = others if self._tunes_pase else ("params.frontend.",)
         self._check()
 
     def _check(self) -> None:
@@ -180,4 +181,9 @@ class FrameNetwork(Options, StagedArchitecture):
         if "whisper" in features:
             source = open_foreign(sources.whisper)
             settings, parts["encoders.whisper"] = importing.read_whisper(source)
+        if "mast" in features:
+            if not sources.mast:
+                raise InputError("encoders.mast: give a model, as from `self_supervised_small`")
+            own, parts["encoders.mast"] = mast.read_mast(open_foreign(sources.mast))
+            settings |= own
         return settings, parts

@@ -10,7 +10,7 @@ from jax import Array
 
 from mast_jax.features import prosody
 from mast_jax.features.spectrogram import frame, hann, mel_decibels, mel_filters
-from mast_jax.models.encoders import pase, whisper
+from mast_jax.models.encoders import mast, pase, whisper
 from mast_jax.models.framewise.classifier import Classifier
 from mast_jax.models.framewise.settings import FEATURES
 
@@ -39,6 +39,7 @@ class Features(nn.Module):
     whisper_width: int = 384
     whisper_layers: int = 4
     whisper_mels: int = 80
+    mast_settings: str = ""
     dtype: str = "float32"
 
     def setup(self) -> None:
@@ -46,17 +47,20 @@ class Features(nn.Module):
         self.whisper = whisper.WhisperEncoder(
             self.whisper_width, self.whisper_layers, self.whisper_mels, self.dtype
         )
+        self.mast = mast.MastEncoder(self.mast_settings, self.dtype)
 
     @property
     def widths(self) -> dict[str, int]:
-        sizes = pase.WIDTH, self.mels * self.mel_steps, 3, self.whisper_width
+        own = mast.geometry(self.mast_settings).width if "mast" in self.features else 0
+        sizes = pase.WIDTH, self.mels * self.mel_steps, 3, self.whisper_width, own
         return {k: size for k, size in zip(FEATURES, sizes, strict=True) if k in self.features}
 
     @property
     def margin(self) -> int:
         """The samples on each side that the frames of a stretch depend on, in whole hops."""
         settling = _PASE_MARGIN if "pase" in self.features else 0
-        reach = max(self.mel_window // 2, prosody.WINDOW // 2 + self.hop, settling)
+        around = mast.geometry(self.mast_settings).margin if "mast" in self.features else 0
+        reach = max(self.mel_window // 2, prosody.WINDOW // 2 + self.hop, settling, around)
         return -(-reach // self.hop) * self.hop
 
     def _frames(self, padded: Array, length: int, hop: int, count: int, first: int = 0) -> Array:
@@ -80,6 +84,10 @@ class Features(nn.Module):
         fine = jnp.stack([x + share * (following - x) for share in (0.25, 0.75)], 2)
         return _pooled(fine.reshape(batch, size // 160, x.shape[-1]), count, self.hop // 160)
 
+    def _mast(self, padded: Array, count: int) -> Array:
+        start, each = self.margin - mast.geometry(self.mast_settings).margin, self.hop // mast.HOP
+        return _pooled(self.mast(padded[:, start:], count * each), count, each)
+
     def encode(self, waveform: Array, train: bool = False) -> Array:
         """PASE+'s features, from a waveform of whole hops that is scaled to a peak of 1."""
         x = self.pase(waveform, train)
@@ -102,6 +110,8 @@ class Features(nn.Module):
             found.append(prosody.prosody(frames))
         if "whisper" in self.features:
             found.append(self._whisper(padded, count))
+        if "mast" in self.features:
+            found.append(self._mast(padded, count))
         return jnp.concatenate(found, -1)
 
 

@@ -3,7 +3,7 @@
 from mast_jax.registry import ModelOptions
 from mast_jax.settings import Limit, Settings, between, one_of, setting
 
-FEATURES = ("pase", "mel", "prosody", "whisper")  # In the order in which they are joined.
+FEATURES = ("pase", "mel", "prosody", "whisper", "mast")  # In the order in which they are joined.
 _SETS = Limit(
     f"a list from {', '.join(FEATURES)}", lambda x: 0 < len(x) == sum(k in x for k in FEATURES)
 )
@@ -25,6 +25,7 @@ class Frontend(Settings, section="frontend"):
     whisper_width: int = setting(384, "Taken from the Whisper model", _WHISPER_WIDTHS)
     whisper_layers: int = setting(4, "Taken from the Whisper model", between(1, 32))
     whisper_mels: int = setting(80, "Taken from the Whisper model", one_of(80, 128))
+    mast_settings: str = setting("", "Taken from the MAST model")
 
 
 class Network(Settings, section="model"):
@@ -45,6 +46,7 @@ class Network(Settings, section="model"):
 
 class Encoders(Settings, section="encoders"):
     whisper: str = setting("openai/whisper-tiny", "A Hub name or a folder", saved=False)
+    mast: str = setting("", "A MAST, such as one from `self_supervised_small`", saved=False)
     pase: str = setting("", "The path of PASE+'s `FE_e199.ckpt`", saved=False)
     tune_pase: bool = setting(False, "PASE+ learns, from scratch if none", saved=False, fixed=True)
 

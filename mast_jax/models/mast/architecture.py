@@ -30,6 +30,7 @@ class Mast(Options, ClipArchitecture):
                 f"frontend.clip_seconds: {frames:,} frames of {front.mels} bands is more than the"
                 f" limit of {MAX_CELLS:,} cells"
             )
+        self.spans = (options.fold_frames or frames) // TOKEN_SPAN
         drop_time = Dropping.of(self.values).drop_time
         return options.build(MAST, self.classes, drop_time=drop_time, **vars(self.compute))
 

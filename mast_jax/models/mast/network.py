@@ -91,17 +91,19 @@ class MAST(nn.Module):
     remat: bool = False
     fused_attention: bool = False
 
-    def _kept(self, total: int) -> Kept | None:
-        """The same random columns for every clip, so that the batch keeps one grid."""
-        if (count := max(round(total * (1 - self.drop_time)), 1)) == total:
+    def _kept(self, total: int, train: bool, columns: Array | None) -> Kept | None:
+        """The same columns for every clip, so that the batch keeps one grid."""
+        if columns is not None:
+            return Kept(columns, total)
+        if not train or (count := max(round(total * (1 - self.drop_time)), 1)) == total:
             return None
         order = jax.random.permutation(self.make_rng("augment"), total)
         return Kept(jnp.sort(order[:count]), total)
 
-    def _tokens(self, features: Array, train: bool) -> Array:
+    def _tokens(self, features: Array, train: bool, columns: Array | None) -> Array:
         _, frames, mels, _ = features.shape
         image = fold(features, self.fold_frames or round_up(frames, TOKEN_SPAN))
-        if kept := self._kept(image.shape[2] // TOKEN_SPAN) if train else None:
+        if kept := self._kept(image.shape[2] // TOKEN_SPAN, train, columns):
             spans = image.reshape(*image.shape[:2], kept.total, -1)[:, :, kept.columns]
             image = spans.reshape(*image.shape[:2], -1, image.shape[-1])
         grid = Backbone(
@@ -126,11 +128,17 @@ class MAST(nn.Module):
 
     @nn.compact
     def __call__(
-        self, features: Float[Array, "batch frames mels channels"], train: bool = False
+        self,
+        features: Float[Array, "batch frames mels channels"],
+        train: bool = False,
+        columns: Array | None = None,
     ) -> dict[str, Array]:
-        """Returns `logits`, the clip's `embedding`, and a `timeline` of one embedding a token."""
+        """Returns `logits`, the clip's `embedding`, and a `timeline` of one embedding a token.
+
+        With `columns`, in order, the backbone hears only those of the last stage's grid.
+        """
         with computing_in(self.dtype) as dtype:
-            tokens = self._tokens(features.astype(dtype), train)
+            tokens = self._tokens(features.astype(dtype), train, columns)
         timeline = tokens.astype(jnp.float32).mean(2)
         embedding = timeline.mean(1)
         outputs = {"embedding": embedding, "timeline": timeline}

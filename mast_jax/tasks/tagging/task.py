@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -16,12 +16,12 @@ from jax import Array
 from mast_input.errors import InputError
 from mast_jax import runtime
 from mast_jax.features.augment import Augmentation, mix
-from mast_jax.features.stored_mels import check_stored, model_input, needs_waveform, stacked
+from mast_jax.features.stored_mels import model_input, needs_waveform, stacked
 from mast_jax.models.base import Spec, Tree, Weights, nested
-from mast_jax.models.tagger import ClipArchitecture
 from mast_jax.registry import TASKS
 from mast_jax.tasks import build_predictor
-from mast_jax.tasks.base import Batch, Examples, Loss, Report, Step, Task, Windows
+from mast_jax.tasks.base import Batch, Examples, Loss, Report, Step, Windows
+from mast_jax.tasks.clips import ClipTask
 from mast_jax.tasks.tagging import losses
 from mast_jax.tasks.tagging.classifier import fit_classifier
 from mast_jax.tasks.tagging.metrics import report
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from mast_input.loading.splits import Splits
 
 log = logging.getLogger(__name__)
-_FIT_BATCHES, _FIT_BATCH = 16, 16
 _CLASSIFIER_CLIPS, _CLASSIFIER_BATCH = 2048, 8
 
 
@@ -56,14 +55,13 @@ class Pass(NamedTuple):
 
 
 @TASKS.register("tagging")
-class Tagging(Options, Task):
-    architecture: ClipArchitecture
+class Tagging(Options, ClipTask):
     decoded_outputs = ("logits",)
     headline = "mAP"
     fits_thresholds = True
 
     def setup(self) -> None:
-        self.hop = self.window // 2 // self.timeline_hop * self.timeline_hop or self.window // 2
+        super().setup()
         self.takes_lengths = self.architecture.takes_lengths
 
     def forward(
@@ -74,7 +72,7 @@ class Tagging(Options, Task):
         return dict(outputs)
 
     def check_mels(self, settings: Mapping[str, Any]) -> None:
-        check_stored(self.architecture.mel_transform(), settings)
+        super().check_mels(settings)
         augment = Augment.of(self.values)
         if self.run and augment.mixup and augment.mix_waveforms:
             raise needs_waveform("augment.mix_waveforms")
@@ -139,15 +137,7 @@ class Tagging(Options, Task):
         return ClipExamples(dataset, self.window, teacher)
 
     def fit(self, examples: Any, catalog: Catalog, rows: np.ndarray) -> Weights:
-        def batches() -> Iterator[Any]:
-            order = np.random.default_rng(seed := self.values["seed"]).permutation(rows)
-            for batch in np.resize(order, (_FIT_BATCHES, _FIT_BATCH))[
-                : -(-len(rows) // _FIT_BATCH)
-            ]:
-                clips = (examples(int(row), [seed, int(row)]) for row in batch)
-                yield model_input(stacked(clips))
-
-        fitted = self.architecture.fit(batches())
+        fitted = super().fit(examples, catalog, rows)
         if self.spec.multi_label:  # Starting at the priors spares the first steps a huge loss.
             prior = (catalog.class_counts(rows) + 0.5) / (len(rows) + 1)
             fitted[self.label_tensors[-1]] = np.log(prior / (1 - prior)).astype(np.float32)

@@ -1,0 +1,1 @@
+"""Pretraining without labels: a student predicts what its own moving average hears."""
