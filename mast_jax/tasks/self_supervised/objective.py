@@ -9,7 +9,7 @@ from mast_jax.models.layers import Linear, fan_in_init
 
 
 def standardised(x: Array) -> Array:
-    """Each feature of (clips, places, width), over the global batch. A constant cannot then be a target."""
+    """Each feature, over the global batch, so that a constant cannot be the target."""
     centred = x - x.mean((0, 1), keepdims=True)
     return centred * jax.lax.rsqrt(jnp.square(centred).mean((0, 1), keepdims=True) + 1e-6)
 
