@@ -45,7 +45,7 @@ def untrained(model: Model) -> Model:
 
 
 def probed(x: np.ndarray, labels: np.ndarray, rows: np.ndarray, scored: np.ndarray) -> float:
-    probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.3, max_iter=500))
+    probe = make_pipeline(StandardScaler(), LogisticRegression(alpha=3.0, max_iter=500))
     return probe.fit(x[rows], labels[rows]).score(x[scored], labels[scored])
 
 

@@ -53,7 +53,7 @@ def _row(work: Work, ours: Timing, peers: dict[str, Timing], peak: float) -> str
 
 def configure() -> None:
     """For the contenders' processes, which share one GPU if there is any."""
-    os.environ |= {"JAX_PLATFORMS": "cuda" if gpu_name() else "cpu", "HF_HUB_OFFLINE": "1"}
+    os.environ |= {"JAX_PLATFORMS": "cuda,cpu" if gpu_name() else "cpu", "HF_HUB_OFFLINE": "1"}
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
 

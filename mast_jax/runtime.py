@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,6 +71,19 @@ def platform() -> str:
     return target().platform
 
 
+@contextlib.contextmanager
+def on_host() -> Iterator[None]:
+    """Traces and runs on the CPU, unless `JAX_PLATFORMS` leaves that out."""
+    import jax
+
+    try:
+        cpu = jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        cpu = None
+    with jax.default_device(cpu), tracing_for(Target("cpu", present=True) if cpu else target()):
+        yield
+
+
 def has_bfloat16() -> bool:
     """Whether the hardware multiplies bfloat16 faster than float32."""
     from numpy._core._multiarray_umath import __cpu_features__ as features
@@ -90,6 +103,8 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
         # That pass drops the barriers which `ops.cpu.stored` and rematerialisation rely on.
         "xla_disable_hlo_passes": "cse_barrier_expander",
     },
+    # XLA would compile dozens of Triton kernels for each product, to time them against cuBLAS's.
+    "gpu": {"xla_gpu_enable_triton_gemm": False},
 }
 
 

@@ -204,8 +204,10 @@ class Task(Predictor):
             return {name: x for name, x in self.init(key).items() if name not in unused}
 
         zeros = {name: np.zeros(self.shapes[name].shape, np.float32) for name in unused}
-        # Hundreds of draws compile several times faster with this generator than the default.
-        return zeros | jax.device_get(runtime.jit(drawn)(jax.random.key(seed, impl="rbg")))
+        # Hundreds of draws compile several times faster with this generator than the default,
+        # and in seconds for a CPU, where a GPU's compiler takes minutes.
+        with runtime.on_host():
+            return zeros | jax.device_get(runtime.jit(drawn)(jax.random.key(seed, impl="rbg")))
 
     def initial_state(self, variables: Tree) -> Any:
         """A pytree, such as an EMA teacher, that is sharded and checkpointed with the run."""

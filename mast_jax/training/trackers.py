@@ -5,6 +5,7 @@ import importlib
 import json
 import logging
 import os
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator, Mapping
@@ -49,10 +50,23 @@ class _JsonLines:
         self._file.close()
 
 
+@contextlib.contextmanager
+def _without_torch() -> Iterator[None]:
+    """tensorboardX imports PyTorch if it can, which takes seconds and loads more of CUDA."""
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("torch", None)
+    try:
+        yield
+    finally:
+        if modules["torch"] is None:
+            del modules["torch"]
+
+
 class _TensorBoard:
     def __init__(self, folder: Path, start: int) -> None:
-        from tensorboardX.event_file_writer import EventsWriter
-        from tensorboardX.proto import event_pb2
+        with _without_torch():
+            from tensorboardX.event_file_writer import EventsWriter
+            from tensorboardX.proto import event_pb2
 
         folder.mkdir(exist_ok=True)
         self._events = event_pb2
