@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     lessons.add_argument(
         "--labels",
-        choices=("activities", "voices"),
+        choices=("activities", "voices", "speakers", "roles"),
         default="activities",
         help="the nine activity codes (default), or single voice, multiple voices and no voice",
     )

@@ -16,6 +16,7 @@ _COARSER = {
     "o": "oth",
 }
 SINGLE, MULTIPLE, NO_VOICE = "single voice", "multiple voices", "no voice"
+TEACHER, STUDENT, GROUP = "teacher", "student", "group"
 MEANINGS = {
     "o": "other",
     "a": "announcement",

@@ -29,9 +29,9 @@ SHARES = {TRAIN: 0.7, VALIDATION: 0.1, TEST: 0.2}
 Maker = Callable[[np.random.Generator, str, str], tuple[str, str]]
 
 
-def divide(count: int) -> list[str]:
+def divide(count: int, shares: Mapping[str, float] = SHARES) -> list[str]:
     """A split for each of `count` things. From three on, every split gets one."""
-    held = [max(round(count * SHARES[name]), count >= 3) for name in (VALIDATION, TEST)]
+    held = [max(round(count * shares[name]), count >= 3) for name in (VALIDATION, TEST)]
     return [TRAIN] * (count - sum(held)) + [VALIDATION] * held[0] + [TEST] * held[1]
 
 
@@ -88,7 +88,12 @@ def _make(maker: Maker, folder: str, seed: int, index: int, split: str) -> list[
 
 
 def write_corpus(
-    path: str, maker: Maker, count: int, settings: Mapping[str, Any], group: str
+    path: str,
+    maker: Maker,
+    count: int,
+    settings: Mapping[str, Any],
+    group: str,
+    shares: Mapping[str, float] = SHARES,
 ) -> None:
     """`group` names the column for what `maker` returns beside each recording's suffix."""
     folder = files.locate(path)
@@ -97,7 +102,7 @@ def write_corpus(
     if not _is_finished(folder, settings):
         with lock(folder):
             if not _is_finished(folder, settings):  # Another job may have had the folder since.
-                _fill(folder, maker, count, settings, group)
+                _fill(folder, maker, divide(count, shares), settings, group)
 
 
 def _is_finished(folder: epath.Path, settings: Mapping[str, Any]) -> bool:
@@ -114,15 +119,15 @@ def _is_finished(folder: epath.Path, settings: Mapping[str, Any]) -> bool:
 
 
 def _fill(
-    folder: epath.Path, maker: Maker, count: int, settings: Mapping[str, Any], group: str
+    folder: epath.Path, maker: Maker, splits: Sequence[str], settings: Mapping[str, Any], group: str
 ) -> None:
     (folder / UNFINISHED).mkdir(parents=True, exist_ok=True)
     files.write_json(folder / SETTINGS, settings)
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(min(core_count(), count), context, _start_worker) as pool:
+    with ProcessPoolExecutor(min(core_count(), len(splits)), context, _start_worker) as pool:
         jobs = [
             pool.submit(_make, maker, str(folder), settings["seed"], index, split)
-            for index, split in enumerate(divide(count))
+            for index, split in enumerate(splits)
         ]
         try:
             rows = [job.result() for job in tqdm(jobs, "Simulating", leave=False, disable=None)]

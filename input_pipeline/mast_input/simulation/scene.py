@@ -13,6 +13,7 @@ from mast_input.simulation.rooms import Room, add, reverberate
 from mast_input.simulation.speech import RATE, Speaker, talk
 
 TICKS = 100  # A second's entries in `Scene.talkers`.
+Labels = list[tuple[float, float, str]]
 
 
 class Talker(NamedTuple):
@@ -26,10 +27,10 @@ class Scene:
     def __init__(
         self, rng: np.random.Generator, room: Room, seconds: float, noise: Sequence[str] = ()
     ) -> None:
-        self.rng, self.room, self._noise = rng, room, noise
+        self.rng, self.room, self.noise = rng, room, noise
         self.mix = np.zeros((round(seconds * room.rate), len(room.microphones)), np.float32)
         self.talkers = np.zeros(round(seconds * TICKS), np.int16)
-        self._far = [self.response(1.5, 12) for _ in range(3)]
+        self.far = [self.response(1.5, 12) for _ in range(3)]
 
     def response(self, nearest: float, farthest: float) -> np.ndarray:
         return self.room.response(self.rng, self.room.place(self.rng, nearest, farthest))
@@ -60,6 +61,17 @@ class Scene:
             self.play(resample(dry, RATE, self.room.rate), talker.response, start, level)
             add(self.talkers, spoken, round(start * TICKS))
 
+    def chat(
+        self, group: Sequence[Talker], start: float, end: float, level: float, rest: float
+    ) -> None:
+        """A group's members take turns, resting `rest` seconds between them on average."""
+        rng, time = self.rng, start + self.rng.exponential(rest)
+        while time < end:
+            stop = min(time + 1 + rng.exponential(5), end)
+            talker = group[int(rng.integers(len(group)))]
+            self.speak(talker, time, stop, level + rng.normal(0, 3), 0.3)
+            time = stop + rng.exponential(rest)
+
     def clatter(
         self,
         start: float,
@@ -72,11 +84,11 @@ class Scene:
         """Passing noises at levels from `low` to `high`."""
         rng = self.rng
         for time in rng.uniform(start, end, rng.poisson(per_second * (end - start))):
-            sound = noises.event(rng, self._noise, self.room.rate, lasting)
+            sound = noises.event(rng, self.noise, self.room.rate, lasting)
             dry = lasting and rng.random() < 0.6
             self.play(
                 sound,
-                np.ones_like(self.mix[:1]) if dry else self._far[rng.integers(3)],
+                np.ones_like(self.mix[:1]) if dry else self.far[rng.integers(3)],
                 time,
                 rng.uniform(low, high),
             )
@@ -85,8 +97,8 @@ class Scene:
         """Adds and returns steady noise throughout, unlike at each microphone."""
         rng, rate = self.rng, self.room.rate
         noise = np.stack([noises.steady(rng, len(x), rate) * gain(level) for x in self.mix.T], 1)
-        if self._noise and rng.random() < 0.3:
-            bed = np.resize(noises.recorded(rng, self._noise, rate), len(self.mix))
+        if self.noise and rng.random() < 0.3:
+            bed = np.resize(noises.recorded(rng, self.noise, rate), len(self.mix))
             noise += bed[:, None] * gain(level + rng.uniform(-10, 3))
         self.mix += noise
         return noise

@@ -12,8 +12,10 @@ import numpy as np
 from mast_input import audio
 from mast_input.errors import InputError
 from mast_input.simulation.corpus import listed, sounds_in
+from mast_input.simulation.spectra import move_formants
 
 RATE = 16_000
+INTONATION = 0.07  # The usual one, for `talk`.
 _FRAME = RATE // 50
 _COLUMNS = {"speaker": ("speaker", "speakerid", "clientid")}
 _LONGEST_FILE = 300  # Seconds that are read of each file.
@@ -23,6 +25,10 @@ class Speaker(NamedTuple):
     name: str
     corpus: str  # Speakers of one corpus share a microphone, so a scene draws on one alone.
     files: tuple[str, ...]
+
+    @property
+    def title(self) -> str:
+        return f"{self.corpus}/{self.name}".removeprefix("./")
 
 
 def find_speakers(root: str) -> list[Speaker]:
@@ -66,15 +72,23 @@ def phrases(path: str) -> tuple[np.ndarray, ...]:
     return tuple(found)
 
 
-def talk(speaker: Speaker, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """A speaker's phrases without end. Pace and pitch vary, so that none returns unchanged."""
-    pace = np.exp(rng.uniform(-0.13, 0.13))
+def talk(
+    speaker: Speaker, rng: np.random.Generator, pace: float = 0.0, intonation: float = 0.0
+) -> Iterator[np.ndarray]:
+    """A speaker's phrases without end. Pace and pitch vary, so that none returns unchanged.
+
+    Played at another `pace`, a speaker passes for someone else. `intonation` is the deviation of a
+    phrase's log pitch, which moves without the formants, as one person's does.
+    """
+    pace = pace or np.exp(rng.uniform(-0.13, 0.13))
     while True:
         spoke = False
         for index in rng.permutation(len(speaker.files)):
             rate = round(RATE * pace * np.exp(rng.uniform(-0.03, 0.03)), -2)
             for phrase in phrases(speaker.files[index]):
                 spoke = True
-                yield audio.resample(phrase.astype(np.float32), rate, RATE)
+                higher = np.exp(rng.normal(0, intonation)) if intonation else 1
+                sound = audio.resample(phrase.astype(np.float32), round(rate * higher, -2), RATE)
+                yield move_formants(sound, 1 / higher) if intonation else sound
         if not spoke:
             raise InputError(f"{speaker.files[0]}: no speech is found in this speaker's files")

@@ -61,9 +61,10 @@ class FrameNetwork(Options, StagedArchitecture):
             raise InputError("frontend.mels: some bands would be empty; lengthen mel_window")
         if head.stem and (front.features != ("mel",) or head.classifier == "majority"):
             raise InputError("model.stem: needs mel as the only feature set, and a network")
-        if self.module.relative_level and (front.features, head.classifier) != (("mel",), "bigru"):
+        windowed = front.features == ("mel",) and head.classifier in ("bigru", "dnn")
+        if self.module.relative_level and not windowed:
             raise InputError(
-                "model.relative_level: needs mel as the only feature set, and the BiGRU"
+                "model.relative_level: needs mel as the only feature set, and the BiGRU or the DNN"
             )
         if head.classifier == "bigru" and head.width % 2:
             raise InputError("model.width: must be even, as each direction takes half")
@@ -112,11 +113,17 @@ class FrameNetwork(Options, StagedArchitecture):
     def train_window(
         self, variables: Tree, batch: Mapping[str, Any], key: Array
     ) -> tuple[Array, Tree]:
+        outputs, updates = self.train_outputs(variables, batch, key)
+        return outputs["logits"], updates
+
+    def train_outputs(
+        self, variables: Tree, batch: Mapping[str, Any], key: Array
+    ) -> tuple[Tree, Tree]:
         options, context = Augment.of(self.values), self.head.context
         silenced, augment = options.waveform_dropout, options.build(Augmentation)
         key, dropout = jax.random.split(key)
 
-        def network(bound: FrameClassifier) -> Array:
+        def network(bound: FrameClassifier) -> Tree:
             features, mask = batch["features"], batch["padding_mask"]
             if "samples" in batch:
                 kept = jax.random.bernoulli(key, 1 - silenced, batch["samples"].shape)
@@ -125,12 +132,12 @@ class FrameNetwork(Options, StagedArchitecture):
             if augment != Augmentation():
                 features = self._augmented(augment, jax.random.fold_in(key, 1), features)
             inner = mask[:, context : mask.shape[1] - context]
-            return bound.classify(features, True, None, inner)["logits"]
+            return bound.classify(features, True, None, inner)
 
-        logits, updates = self.module.apply(
+        outputs, updates = self.module.apply(
             variables, rngs={"dropout": dropout}, method=network, mutable="batch_stats"
         )
-        return logits, dict(updates)
+        return outputs, dict(updates)
 
     def fit(self, offset: np.ndarray, spread: np.ndarray, events: np.ndarray, seed: int) -> Weights:
         start, end, kind = events.T
@@ -152,6 +159,7 @@ class FrameNetwork(Options, StagedArchitecture):
             Layer("head.input_norm.", 0),
             *(Layer(f"head.layer{i}.", min(i + 1, 3)) for i in range(self.head.layers)),
             Layer("head.hidden.", 4),
+            *(Layer(f"head.{x}.", 4) for x in ("embedding_norm", "embedding") if self.head.embedding),
             Layer("head.output.", 4),
         ]
 

@@ -82,6 +82,7 @@ class Classifier(nn.Module):
     norm: str = "layer"
     stem: int = 0
     mel_steps: int = 1
+    embedding: int = 0
     dropout: float = 0.0
     dtype: str = "float32"
 
@@ -144,6 +145,10 @@ class Classifier(nn.Module):
             return {"logits": logits, "timeline": features}
         with computing_in(self.dtype) as dtype:
             hidden, x, outputs = self._body(features.astype(dtype), train, state, padding_mask)
+        if self.embedding:
+            x = hidden = Linear(self.embedding, fan_in_init, name="embedding")(
+                batch_norm(hidden.astype(jnp.float32), train, "embedding_norm")
+            )
         recurrent = self.classifier in RECURRENT
         logits = Linear(self.classes, name="output")(hidden.astype(jnp.float32))
         found = {"logits": logits, "timeline": x.astype(jnp.float32)}

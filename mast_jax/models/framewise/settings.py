@@ -40,7 +40,8 @@ class Network(Settings, section="model"):
     dilation: float = setting(2.0, "The factor by which the DTCNN's dilation grows", between(1, 8))
     norm: str = setting("layer", "For the DNN and the DTCNN", _NORMS)
     stem: int = setting(0, "Channels of three convolutions over the log-mels", between(0, 128))
-    relative_level: bool = setting(False, "The BiGRU hears `mel` relative to each window's mean")
+    embedding: int = setting(0, "The width of a linear layer before the last", between(0, 1024))
+    relative_level: bool = setting(False, "The BiGRU or DNN hears `mel` relative to a window's mean")
     dropout: float = setting(0.1, "Around the body and inside it", between(0, 0.9), saved=False)
 
 

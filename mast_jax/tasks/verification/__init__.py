@@ -1,0 +1,1 @@
+"""Speaker verification: embeddings that lie close together when the voice is the same."""
