@@ -100,6 +100,7 @@ MODELS = Registry(
         "mobilenet": "mast_jax.models.mobilenet",
         "ast": "mast_jax.models.ast",
         "framewise": "mast_jax.models.framewise",
+        "target_speaker": "mast_jax.models.target_speaker",
         "yolo": "mast_jax.models.detector",
     },
 )

@@ -4,12 +4,25 @@ It needs no training and no network. The report refers to the recording, and hol
 """
 
 import argparse
+import re
 import sys
 
 from mast_input.errors import InputError
 from mast_jax.commands import common
 
-BUNDLED = "builtin:voices"
+DEFAULT = "builtin:voices"
+_TIME = r"\s*((?:\d{1,4}:){0,2}\d{1,7}(?:\.\d+)?)\s*"
+
+
+def _stretch(text: str) -> tuple[float, float]:
+    if match := re.fullmatch(f"{_TIME}[-\N{{EN DASH}}]{_TIME}", text):
+        parts = (reversed(time.split(":")) for time in match.groups())
+        start, end = (sum(float(x) * 60**i for i, x in enumerate(time)) for time in parts)
+        if end - start >= 1:
+            return start, end
+    raise argparse.ArgumentTypeError(
+        f"expected START-END at least a second apart, such as 65-72 or 1:05-1:12, got {text!r}"
+    )
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,8 +30,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", required=True, help="the folder for the report")
     parser.add_argument(
         "--model",
-        default=BUNDLED,
-        help="a model that labels frames or clips (default: the bundled one)",
+        default=DEFAULT,
+        help=f"a model that labels frames or clips (default: {DEFAULT})",
+    )
+    parser.add_argument(
+        "--teacher",
+        type=_stretch,
+        metavar="START-END",
+        help="where the teacher alone speaks, in seconds or m:ss (default: whoever talks most)",
     )
     common.add_precision(parser)
     common.add_track(parser)
@@ -53,16 +72,25 @@ def run(options: argparse.Namespace) -> int:
     paths, model = common.audio_files(options.recording), common.open_model(options)
     if model.task.overlapping or not model.task.model:
         raise InputError(f"{options.model}: analyze needs one network that labels frames or clips")
+    if options.teacher and not model.takes_enrolment:
+        raise InputError(
+            f"--teacher: {options.model} does not follow one voice; use --model builtin:lesson"
+        )
     from mast_jax.lessons.analysis import Request, analyze
     from mast_jax.lessons.figures import Reading
     from mast_jax.lessons.playback import COPY_SUFFIX
     from mast_jax.lessons.term import PAGE
+    from mast_jax.models.staged import Span
 
     paths = [x for x in paths if x in options.recording or not x.endswith(COPY_SUFFIX)]
+    if options.teacher and len(paths) > 1:
+        raise InputError("--teacher: names a stretch of one recording, so analyse each by itself")
     interaction = list(map(standard_text, options.interaction))
     reading = Reading.of(model.labels, interaction, options.period, options.threshold)
     failures: list[InputError] = []
-    request = Request(model, out, reading, options.model == BUNDLED, options.track)
+    bundled = options.model if options.model.startswith("builtin:") else ""
+    teacher = options.teacher and Span(*options.teacher)
+    request = Request(model, out, reading, bundled, options.track, teacher)
     results = analyze(request, paths, options.recording)
     for name, _, figures in common.successes(results, len(paths), failures):
         spent = sorted(figures.minutes.items(), key=lambda item: -item[1])[:9]

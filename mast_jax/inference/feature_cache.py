@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +18,9 @@ from mast_input.parallel import map_ahead
 from mast_input.progress import tqdm
 from mast_input.records import tracks
 from mast_jax.config import nest
-from mast_jax.inference.frames import FrameRunner
+from mast_jax.inference.frames import Enrolled, FrameRunner
 from mast_jax.models.base import Weights, nested
+from mast_jax.models.staged import Span
 from mast_jax.runtime import cache_home
 from mast_jax.tasks.timed import TimedTask
 
@@ -55,12 +56,21 @@ def _key(task: TimedTask, weights: Weights) -> str:
 
 
 def _fill(
-    dataset: Dataset, folder: Path, make: Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]]
+    dataset: Dataset,
+    folder: Path,
+    make: Callable[[Iterable[np.ndarray]], Iterable[np.ndarray]],
+    enrolments: Mapping[int, Span],
 ) -> list[Path]:
     paths = [folder / name for name in _names(dataset)]
+    for row, (start, end) in enrolments.items():
+        paths[row] = paths[row].with_suffix(f".{start:.2f}-{end:.2f}.npy")
+
+    def write(path: Path, row: int) -> None:
+        tracks.write_track(path, make(Enrolled(dataset.stream(row), enrolments.get(row))))
+
     if absent := {path: row for row, path in enumerate(paths) if not tracks.is_whole(path)}:
         log.info(f"Computing the features of {len(absent):,} recordings, to keep in {folder}")
-        done = map_ahead(lambda p: tracks.write_track(p, make(dataset.stream(absent[p]))), absent)
+        done = map_ahead(lambda path: write(path, absent[path]), absent)
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)  # They are as private as the audio.
             list(tqdm(done, "Features", len(absent), leave=False, unit="file", disable=None))
@@ -78,18 +88,26 @@ def _scaled(pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
     return (piece / max(spool.peak, 1e-5) for piece in spool)
 
 
-def attach(dataset: Dataset, task: TimedTask, weights: Weights) -> Dataset:
-    """The dataset with its features; with its waveforms too, if part of the front end learns."""
+def attach(
+    dataset: Dataset, task: TimedTask, weights: Weights, training: Iterable[int] = ()
+) -> Dataset:
+    """The dataset with its features; with its waveforms too, if part of the front end learns.
+
+    Only the `training` rows' labels may name a voice to follow, so that scores stay honest.
+    """
     root, frozen = cache_folder(task.values["data.cache_dir"]), task.cacheable()
     parts = [x.removeprefix("params") for x in task.architecture.frozen]  # In any collection.
     weights = {name: weights[name] for name in task.shapes if any(x in name for x in parts)}
     runner = FrameRunner(frozen, ())
     variables = runner.place(nested(weights))
-    paths = _fill(dataset, root / _key(frozen, weights), lambda x: runner.features(variables, x))
+    enrolment, labels = task.architecture.enrolment, task.spec.labels
+    enrolments = {row: x for row in training if (x := enrolment(dataset.events(row), labels))}
+    folder = root / _key(frozen, weights)
+    paths = _fill(dataset, folder, lambda x: runner.features(variables, x), enrolments)
     seconds = np.array([len(tracks.read_track(path)) for path in paths]) * task.frame_seconds
     return dataclasses.replace(
         dataset,
         catalog=dataclasses.replace(dataset.catalog, seconds=seconds),
         tracks=paths,
-        waveforms=() if frozen is task else _fill(dataset, root / f"{task.rate}", _scaled),
+        waveforms=() if frozen is task else _fill(dataset, root / f"{task.rate}", _scaled, {}),
     )

@@ -1,9 +1,11 @@
 """Running a timed task over recordings of any length, in constant memory."""
 
+import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -15,10 +17,45 @@ from mast_input.records.tracks import Encoded
 from mast_jax import runtime
 from mast_jax.inference.runner import Runner
 from mast_jax.models.base import Tree
+from mast_jax.models.staged import Span
 from mast_jax.tasks.base import Windows
 from mast_jax.tasks.timed import TimedTask, joined
 
 _CPU_FRAMES, _ACCELERATOR_FRAMES = 24_000, 400_000  # In one batch.
+
+
+@dataclasses.dataclass(frozen=True)
+class Enrolled:
+    """A recording, and a stretch of it that has the voice to follow."""
+
+    pieces: Iterable[np.ndarray]
+    enrolment: Span | None
+
+    @classmethod
+    def checked(cls, pieces: Iterable[np.ndarray], stretch: Any, rate: int, name: str) -> Self:
+        """It fails, once it has been read, if the stretch does not begin inside it."""
+        try:
+            start, end = map(float, stretch)
+        except TypeError, ValueError:
+            start = end = 0
+        if not 0 <= start < end < math.inf:
+            raise InputError(f"enrolment: expected a start and a later end, got {stretch!r}")
+
+        def counted() -> Iterator[np.ndarray]:
+            seconds = 0.0
+            for piece in pieces:
+                seconds += len(piece) / rate
+                yield piece
+            if seconds <= start:
+                raise InputError(
+                    f"{name}: lasts {seconds:.1f} s, and the stretch that names the voice begins"
+                    f" at {start:g} s"
+                )
+
+        return cls(counted(), Span(start, end))
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self.pieces)
 
 
 class FrameRunner(Runner):
@@ -46,8 +83,12 @@ class FrameRunner(Runner):
     def place(self, variables: Tree) -> Tree:
         return jax.device_put(variables, jax.local_devices()[0])
 
-    def features(self, variables: Tree, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    def features(self, variables: Tree, pieces: Iterable[np.ndarray]) -> Iterable[np.ndarray]:
         """A frame for each whole hop, and at least one."""
+        enrolment = pieces.enrolment if isinstance(pieces, Enrolled) else None
+        return self._network.in_context(self._first_stage(variables, pieces), enrolment)
+
+    def _first_stage(self, variables: Tree, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         network, peak = self._network, 1.0
         if network.needs_peak:
             pieces = spool = Spool(pieces)
@@ -90,7 +131,8 @@ class FrameRunner(Runner):
             features = (track[start : start + size] for start in range(0, len(track), size))
             samples = len(track) * self._network.frame_hop
         starts = itertools.count(0, self.task.window)
-        source = features if isinstance(recording, Encoded) else self.features(variables, counted())
+        heard = Enrolled(counted(), getattr(recording, "enrolment", None))
+        source = features if isinstance(recording, Encoded) else self.features(variables, heard)
         for outputs, lengths in delayed(self._batches(variables, source), 1):
             outputs = jax.device_get(outputs)
             for row, frames in enumerate(lengths):

@@ -19,6 +19,7 @@ from mast_input.sources.base import RecordPath
 from mast_jax.checkpoints.folder import SavedModel, check_weights
 from mast_jax.conversion.importing import read_source
 from mast_jax.inference.embeddings import Embedded, Embedder
+from mast_jax.inference.frames import Enrolled
 from mast_jax.inference.runner import Runner, WindowRunner
 from mast_jax.inference.runners import make_runner
 from mast_jax.models.base import Compute, Tree, nested
@@ -113,6 +114,11 @@ class Model:
         return self.task.segment_keys
 
     @property
+    def takes_enrolment(self) -> bool:
+        """Whether it follows one voice, which a stretch of the recording may name."""
+        return getattr(getattr(self.task, "architecture", None), "takes_enrolment", False)
+
+    @property
     def sample_rate(self) -> int:
         return self.task.rate
 
@@ -179,6 +185,16 @@ class Model:
             sound = bytes(sound.read() if hasattr(sound, "read") else sound)
         yield from self.stream(sound, track, name)
 
+    def enrolled(
+        self, pieces: Iterator[np.ndarray], enrolment: tuple[float, float] | None, name: str | None
+    ) -> Iterable[np.ndarray]:
+        """A recording for a runner, with the start and end of a stretch that names a voice."""
+        if enrolment is None:
+            return pieces
+        if not self.takes_enrolment:
+            raise InputError(f"{self._origin}: follows no voice, so none can be named")
+        return Enrolled.checked(pieces, enrolment, self.sample_rate, name or "the audio")
+
     def _batch(
         self, sounds: list[Any], sample_rate: float | None, track: int
     ) -> Iterator[Iterator[np.ndarray]]:
@@ -195,14 +211,20 @@ class Model:
         return map_ahead(opened, paths)
 
     def predict(
-        self, sound: Any, sample_rate: float | None = None, track: int = 0, timeline: bool = False
+        self,
+        sound: Any,
+        sample_rate: float | None = None,
+        track: int = 0,
+        timeline: bool = False,
+        enrolment: tuple[float, float] | None = None,
     ) -> dict[str, Any]:
         """Scores one sound: a path, bytes, an open file, or an array at `sample_rate`.
 
         With `timeline`, a tagger gives `segments` too, as the other tasks always do.
+        `enrolment` is the start and end, in seconds, of a stretch with the voice to follow.
         """
-        runner = self.predicting(timeline)
-        results = runner.run_all(self.variables, [self._pieces(sound, sample_rate, track)])
+        runner, pieces = self.predicting(timeline), self._pieces(sound, sample_rate, track)
+        results = runner.run_all(self.variables, [self.enrolled(pieces, enrolment, _name(sound))])
         return {"file": _name(sound), **runner.task.decode(next(results))}
 
     def predict_batch(

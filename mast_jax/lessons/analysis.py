@@ -12,24 +12,39 @@ from mast_jax.lessons.figures import Reading, measure
 from mast_jax.lessons.label_files import label_files
 from mast_jax.lessons.listening import listen
 from mast_jax.lessons.term import OVERVIEW, PAGE, Place
+from mast_jax.models.staged import Span
 
 
 class Request(NamedTuple):
     model: Model
     out: Path
     reading: Reading
-    bundled: bool
+    bundled: str  # The model's name, if it is a bundled one.
     track: int
+    teacher: Span | None = None
 
 
 def _link(target: str | Path, folder: Path) -> str:
     return ledger.address(os.path.relpath(target, folder))
 
 
+def _origin(request: Request, folder: Path, content: str) -> tuple[pages.Origin, list[object]]:
+    """A stretch that named the teacher holds for later runs too, while the `content` is the same.
+
+    Also returns the ledger's note of that.
+    """
+    note = [content, *request.teacher] if request.teacher else ledger.read(folder).get("teacher", [])
+    follows = request.model.takes_enrolment
+    teacher = Span(*note[1:]) if follows and note[:1] == [content] else None
+    return pages.Origin(request.bundled, follows, teacher), note
+
+
 def _lesson(request: Request, path: str, place: Place) -> pages.Lesson:
-    model, out, reading, bundled, track = request
-    prediction, decibels = listen(model, path, track)
-    folder, figures = out / place.folder, measure(prediction["segments"], reading)
+    model, out, reading, bundled, track, _ = request
+    folder, marks = out / place.folder, term.marks(path, out)
+    origin, note = _origin(request, folder, marks[1])
+    prediction, decibels = listen(model, path, track, origin.teacher)
+    figures = measure(prediction["segments"], reading)
     copy = playback.copy_of(place.folder or Path(path).stem, out)
     sound = playback.playable(path, figures.seconds, track, copy)
     links = pages.Links(
@@ -38,10 +53,10 @@ def _lesson(request: Request, path: str, place: Place) -> pages.Lesson:
         _link(out / PAGE, folder) if place.folder else "",
     )
     page = pages.lesson_page(
-        place.name, links, prediction["segments"], decibels, figures, reading, bundled
+        place.name, links, prediction["segments"], decibels, figures, reading, origin
     )
     labels = label_files(prediction | {"file": place.name}, Path(path).stem, _link(path, folder))
-    ledger.publish(folder, labels | {PAGE: page}, recording=term.marks(path, out), bundled=bundled)
+    ledger.publish(folder, labels | {PAGE: page}, recording=marks, bundled=bundled, teacher=note)
     return pages.Lesson(place.name, ledger.address(f"{place.folder}/{PAGE}"), figures)
 
 
@@ -56,8 +71,9 @@ def _overview(request: Request, failed: Sequence[Place]) -> None:
     ]
     kept = {report.place for report in reports}
     left_out = [place.name for place in failed if place not in kept]
-    bundled = all(ledger.read(request.out / place.folder).get("bundled") for place in kept)
-    page = pages.overview_page(lessons, left_out, reading, bundled)
+    noted = (ledger.read(request.out / place.folder).get("bundled") or "" for place in kept)
+    models = {"builtin:voices" if x is True else x for x in noted}  # It was once the only one.
+    page = pages.overview_page(lessons, left_out, reading, models)
     ledger.publish(request.out, {OVERVIEW: pages.overview_table(lessons, reading), PAGE: page})
 
 

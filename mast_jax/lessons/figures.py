@@ -2,20 +2,23 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mast_input.annotations import schemes
 from mast_input.errors import InputError, some
+from mast_jax.lessons.talk import Segments, Talk, measure_talk
 
-Segments = Sequence[Mapping[str, Any]]
-_INTERACTION = (schemes.MULTIPLE, "interaction", "iq", "ia", "sq", "sa", "g", "stu", "grp")
+_INTERACTION = (
+    *(schemes.MULTIPLE, schemes.STUDENT, schemes.GROUP, "interaction"),
+    *("iq", "ia", "sq", "sa", "g", "stu", "grp"),
+)
 # Labels that may follow one another without a change of voice.
 _ONE_VOICE = (
-    (schemes.SINGLE, "sgl", "teaching", "ist", "l", "a", "iq", "ia"),
-    ("stu", "sq", "sa"),
+    (schemes.SINGLE, schemes.TEACHER, "sgl", "teaching", "ist", "l", "a", "iq", "ia"),
+    (schemes.STUDENT, "stu", "sq", "sa"),
 )
 
 
@@ -75,6 +78,7 @@ class Figures(NamedTuple):
     longest_voice: tuple[float, float] | None
     interaction: Period  # The whole lesson's.
     periods: list[Period]
+    talk: Talk | None
 
 
 def _stretches(segments: Segments, labels: Sequence[str]) -> np.ndarray:
@@ -103,4 +107,7 @@ def measure(segments: Segments, reading: Reading) -> Figures:
     count = max(int(seconds / reading.period_seconds + 0.8), 1)
     edges = [*(i * reading.period_seconds for i in range(count)), seconds]
     periods = list(itertools.starmap(period, itertools.pairwise(edges)))
-    return Figures(seconds, minutes, len(segments) - 1, longest, period(0, seconds), periods)
+    talk = measure_talk(segments)
+    if talk and talk.monologue:  # A student's stretch may be several people's.
+        longest = talk.monologue[:2]
+    return Figures(seconds, minutes, len(segments) - 1, longest, period(0, seconds), periods, talk)

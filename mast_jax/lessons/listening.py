@@ -5,11 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mast_input.annotations.schemes import TEACHER
+from mast_input.errors import InputError
 from mast_jax.inference.model import Model
+from mast_jax.lessons.talk import Segments
+from mast_jax.models.staged import Span
 from mast_jax.tasks.base import Windows
 from mast_jax.tasks.framewise import smoothing
 
 _STEP = 0.1  # Seconds, for loudness and for a clip model's timeline.
+_LEAST_NAMED = 0.5  # Seconds of the teacher in the stretch that names them.
 
 
 class Heard(NamedTuple):
@@ -36,7 +41,16 @@ def _clip_segments(model: Model, windows: Windows) -> list[dict[str, Any]]:
     return smoothing.segments(scores.argmax(1), scores, _STEP, seconds, model.labels)
 
 
-def listen(model: Model, path: str, track: int = 0) -> Heard:
+def _check_named(path: str, segments: Segments, teacher: Span) -> None:
+    own = [(x["start"], x["end"]) for x in segments if x["label"].casefold() == TEACHER]
+    if np.diff(np.reshape(own, (-1, 2)).clip(*teacher)).sum() < _LEAST_NAMED:
+        raise InputError(
+            f"{path}: no single voice is heard from {teacher.start:g} to {teacher.end:g} s; give"
+            " --teacher a few seconds in which the teacher alone speaks"
+        )
+
+
+def listen(model: Model, path: str, track: int = 0, teacher: Span | None = None) -> Heard:
     size, powers = round(_STEP * model.sample_rate), []
 
     def metered() -> Iterator[np.ndarray]:
@@ -50,8 +64,11 @@ def listen(model: Model, path: str, track: int = 0) -> Heard:
         if len(rest):
             powers.append(rest.var(keepdims=True))
 
-    windows = next(model.timeline_runner.run_all(model.variables, [metered()]))
+    recording = model.enrolled(metered(), teacher, path)
+    windows = next(model.timeline_runner.run_all(model.variables, [recording]))
     prediction = {"file": path, **model.task.decode(windows)}
     if not model.segment_keys:
         prediction["segments"] = _clip_segments(model, windows)
+    if teacher:
+        _check_named(path, prediction["segments"], teacher)
     return Heard(prediction, 10 * np.log10(np.concatenate(powers) + 1e-10))

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jinja2
@@ -10,11 +10,14 @@ import numpy as np
 
 from mast_input.annotations import schemes
 from mast_input.tables import write_table
-from mast_jax.lessons.figures import Figures, Reading, Segments
+from mast_jax.lessons.figures import Figures, Reading
+from mast_jax.lessons.talk import Segments, Talk
+from mast_jax.models.staged import Span
 
 # Okabe and Ito's palette. Every label also has a lane or a column, so colour is never alone.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#B8A900", "#7B68CE")
 _QUIET, _GREY = (schemes.NO_VOICE, "silence", "sil", "s"), "#8A8F98"
+_FIRST = (schemes.SINGLE, schemes.TEACHER), (schemes.STUDENT,)
 _COLUMNS = 700
 _FAINT_DB, _LOUD_DB = -70, -20  # The strip has one scale, so that a quiet recording looks quiet.
 
@@ -31,6 +34,14 @@ class Links(NamedTuple):
     sound: str
     sound_bytes: int
     overview: str
+
+
+class Origin(NamedTuple):
+    """How a lesson was labelled."""
+
+    bundled: str  # The name of a bundled model; empty for any other.
+    follows: bool  # The model follows one voice,
+    teacher: Span | None  # which the user named by this stretch.
 
 
 def clock(seconds: float) -> str:
@@ -66,7 +77,7 @@ _TEMPLATES.filters |= {"clock": clock, "rounded": rounded, "percent": percent}
 def _render(name: str, script: str, reading: Reading, shown: Sequence[str], **values: Any) -> bytes:
     """`shown` are the labels that occur. A model with few labels lists the others too."""
     labels = [x for x in reading.labels if x in shown or len(reading.labels) <= 12]
-    labels.sort(key=lambda label: (label in _QUIET, label != schemes.SINGLE))
+    labels.sort(key=lambda label: [label in _QUIET, *(label not in x for x in _FIRST)])
     colours = {
         x: _GREY if x in _QUIET else _COLOURS[i % len(_COLOURS)] for i, x in enumerate(labels)
     }
@@ -95,7 +106,7 @@ def lesson_page(
     decibels: np.ndarray,
     figures: Figures,
     reading: Reading,
-    bundled: bool,
+    origin: Origin,
 ) -> bytes:
     lanes: dict[str, list[str]] = {label: [] for label in reading.labels}
     for segment in segments:
@@ -114,26 +125,35 @@ def lesson_page(
         outline=_outline(decibels),
         ticks=np.arange(0, figures.seconds * 0.93, step).tolist(),
         figures=figures,
-        bundled=bundled,
+        origin=origin,
+        models=[origin.bundled],
     )
 
 
 def overview_page(
-    lessons: Sequence[Lesson], failed: Sequence[str], reading: Reading, bundled: bool
+    lessons: Sequence[Lesson], failed: Sequence[str], reading: Reading, models: Collection[str]
 ) -> bytes:
     totals = {x: sum(lesson.figures.minutes[x] for lesson in lessons) for x in reading.labels}
     shown = [label for label, minutes in totals.items() if minutes]
-    values = {"lessons": lessons, "failed": failed, "totals": totals, "bundled": bundled}
+    values = {"lessons": lessons, "failed": failed, "totals": totals, "models": models}
     return _render(
         "overview.html", "sorting.js", reading, shown, title="Overview of lessons", **values
     )
+
+
+def _talk_cells(talk: Talk | None) -> list[object]:
+    if not talk:
+        return ["", "", ""]
+    pause = "" if talk.median_pause is None else round(talk.median_pause, 2)
+    return [round(talk.share(schemes.TEACHER), 4), talk.student_turns, pause]
 
 
 def overview_table(lessons: Sequence[Lesson], reading: Reading) -> bytes:
     header = ["lesson", "minutes"]
     header += [f"{label} {unit}" for unit in ("minutes", "share") for label in reading.labels]
     header += ["changes", "longest single voice minutes", "periods", "periods under threshold"]
-    header += ["share of interaction"]
+    header += ["share of interaction", "teacher share of talk", "student turns"]
+    header += ["median pause seconds"]
     rows: list[list[object]] = [list(header)]
     for name, _, figures in lessons:
         start, end = figures.longest_voice or (0, 0)
@@ -142,5 +162,5 @@ def overview_table(lessons: Sequence[Lesson], reading: Reading) -> bytes:
         low = sum(period.low for period in figures.periods) if reading.interaction else ""
         share = round(figures.interaction.share, 4) if reading.interaction else ""
         rest = [figures.changes, round((end - start) / 60, 4), len(figures.periods), low]
-        rows.append([name, *numbers.tolist(), *rest, share])
+        rows.append([name, *numbers.tolist(), *rest, share, *_talk_cells(figures.talk)])
     return write_table(rows).encode(errors="replace")

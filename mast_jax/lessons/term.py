@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from mast_input import files
 from mast_input.errors import InputError
 from mast_jax.lessons import ledger
-from mast_jax.lessons.figures import Segments
+from mast_jax.lessons.talk import Segments
 
 PAGE, OVERVIEW, SEGMENTS = "index.html", "overview.csv", "segments.json"
 _SAMPLE = 1 << 20

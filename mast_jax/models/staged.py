@@ -1,13 +1,20 @@
 """Architectures that place labels in time. Their front end is a stage that can be cached."""
 
 import abc
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from mast_jax.models.base import Architecture, Tree, Weights
+
+
+class Span(NamedTuple):
+    """In seconds."""
+
+    start: float
+    end: float
 
 
 class StagedArchitecture(Architecture):
@@ -20,6 +27,7 @@ class StagedArchitecture(Architecture):
     training_context: int  # and of a training example.
     widest_batch = 32
     needs_peak = False  # The first stage needs the whole recording's peak.
+    takes_enrolment = False  # It follows one voice, which a stretch of the recording may name.
     state_shape: tuple[int, ...] = ()  # Of what one window hands to the next, if anything.
 
     @property
@@ -33,6 +41,16 @@ class StagedArchitecture(Architecture):
     @abc.abstractmethod
     def features(self, variables: Tree, padded: Array, peak: Array) -> Array:
         """The first stage. It reads no weights but those that are `frozen`."""
+
+    def in_context(
+        self, features: Iterable[np.ndarray], enrolment: Span | None
+    ) -> Iterable[np.ndarray]:
+        """What the second stage reads, if that depends on all of a recording's features."""
+        return features
+
+    def enrolment(self, events: np.ndarray, labels: Sequence[str]) -> Span | None:
+        """The stretch that a training recording's rows of start, end and class give for it."""
+        return None
 
     @abc.abstractmethod
     def run_window(

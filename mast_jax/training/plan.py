@@ -252,7 +252,7 @@ def make_plan(request: configs.Request, folder: epath.Path, devices: Sequence[An
     if task.timed:
         model = origin or finished
         known = model.weights if model else _stored_frontend(folder, steps, task) or pretrained
-        dataset = feature_cache.attach(dataset, exact, known)
+        dataset = feature_cache.attach(dataset, exact, known, splits[TRAIN])
     if not len(rows := task.draws(dataset, splits[TRAIN])):
         raise InputError(f"{config.data.path}: nothing in the training recordings is labelled")
     sampler: Sampler = ShuffledSampler(rows, config.seed)

@@ -33,7 +33,7 @@ class FrameNetwork(Options, StagedArchitecture):
     def setup(self) -> None:
         sound, options = Frontend.of(self.values), Network.of(self.values)
         dtype, kind = self.compute.dtype, options.classifier
-        self.frontend = front = sound.build(Features, dtype=dtype)
+        self.frontend = front = self._frontend()
         self.head = options.build(Classifier, self.classes, mel_steps=front.mel_steps, dtype=dtype)
         self.module = FrameClassifier(front, self.head, options.relative_level)
         self.frame_hop = self.timeline_hop = front.hop
@@ -51,14 +51,18 @@ class FrameNetwork(Options, StagedArchitecture):
         self.frozen = others if self._tunes_pase else ("params.frontend.",)
         self._check()
 
-    def _check(self) -> None:
-        front, head = self.frontend, self.head
+    def _frontend(self) -> Features:
+        front = Frontend.of(self.values).build(Features, dtype=self.compute.dtype)
         if (
             not mel_filters(RATE, front.mel_window, front.mels, 0.0, front.max_frequency)
             .any(0)
             .all()
         ):
             raise InputError("frontend.mels: some bands would be empty; lengthen mel_window")
+        return front
+
+    def _check(self) -> None:
+        front, head = self.frontend, self.head
         if head.stem and (front.features != ("mel",) or head.classifier == "majority"):
             raise InputError("model.stem: needs mel as the only feature set, and a network")
         windowed = front.features == ("mel",) and head.classifier in ("bigru", "dnn")

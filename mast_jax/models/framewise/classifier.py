@@ -150,6 +150,8 @@ class Classifier(nn.Module):
                 batch_norm(hidden.astype(jnp.float32), train, "embedding_norm")
             )
         recurrent = self.classifier in RECURRENT
-        logits = Linear(self.classes, name="output")(hidden.astype(jnp.float32))
+        logits = hidden[..., :0].astype(jnp.float32)
+        if self.classes:  # An encoder inside another model has none.
+            logits = Linear(self.classes, name="output")(hidden.astype(jnp.float32))
         found = {"logits": logits, "timeline": x.astype(jnp.float32)}
         return outputs | {k: v.swapaxes(0, 1) if recurrent else v for k, v in found.items()}
