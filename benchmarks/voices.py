@@ -8,29 +8,19 @@ MEETINGS holds recordings with an RTTM file beside each. It needs `pip install s
 import argparse
 import itertools
 import tempfile
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import av
 import numpy as np
+from held_out import called, meetings, ticks
 
 import mast_jax
 from mast_input import audio
-from mast_input.annotations import read_annotations
-from mast_input.annotations.schemes import MULTIPLE, NO_VOICE
+from mast_input.annotations.schemes import GROUP, MULTIPLE, NO_VOICE
 from mast_input.audio import encoding
-from mast_input.simulation.speech import runs
+from mast_input.simulation.scene import TICKS
+from mast_input.simulation.speech import RATE, runs
 from mast_jax.inference.model import Model
-
-RATE, TICKS = 16_000, 100
-
-
-def ticks(spans: Iterable[Sequence[float]], seconds: int) -> np.ndarray:
-    marked = np.zeros(seconds * TICKS, bool)
-    for start, end, *_ in spans:
-        marked[round(start * TICKS) : round(end * TICKS)] = True
-    return marked
-
 
 def by_second(marked: np.ndarray, closing: int = 0) -> np.ndarray:
     """A second counts when half of it is marked."""
@@ -38,33 +28,21 @@ def by_second(marked: np.ndarray, closing: int = 0) -> np.ndarray:
     return closed.reshape(-1, TICKS).mean(1) >= 0.5
 
 
-def called(model: Model, sound: np.ndarray, labels: set[str]) -> np.ndarray:
-    segments = model.predict(sound, RATE)["segments"]
-    spans = [(s["start"], s["end"]) for s in segments if s["label"] in labels]
-    return ticks(spans, len(sound) // RATE)
-
-
-def meetings(model: Model, folder: Path) -> None:
+def on_meetings(model: Model, folder: Path) -> None:
     import silero_vad
     import torch
 
     silero, sounds, talkers = silero_vad.load_silero_vad(), [], []
     right: dict[str, list[bool]] = {"ours": [], "Silero VAD": []}
     alone = []
-    for notes in sorted(folder.glob("*.rttm")):
-        path = next(p for p in folder.glob(f"{notes.stem}.*") if audio.is_audio(p.name))
-        sound, turns = audio.decode(path, RATE), read_annotations(str(notes))
-        seconds = len(sound) // RATE
-        each = [
-            ticks([t for t in turns if t.label == who], seconds) for who in {t.label for t in turns}
-        ]
-        count = np.sum(each, 0)
+    for sound, each in meetings(folder):
+        seconds, count = len(sound) // RATE, each.sum(0)
         stamps = silero_vad.get_speech_timestamps(torch.from_numpy(sound), silero)
         theirs = ticks([(s["start"] / RATE, s["end"] / RATE) for s in stamps], seconds)
         for name, found in ("ours", ~called(model, sound, {NO_VOICE})), ("Silero VAD", theirs):
             right[name] += list(by_second(found, TICKS) == by_second(count > 0, TICKS))
-        alone += list(by_second(called(model, sound, {MULTIPLE}))[by_second(count == 1)])
-        sounds.append(sound[: seconds * RATE])
+        alone += list(by_second(called(model, sound, {MULTIPLE, GROUP}))[by_second(count == 1)])
+        sounds.append(sound)
         talkers.append(count)
     for name, hits in right.items():
         print(f"Voice against no voice, {name}: {np.mean(hits):.1%} of {len(hits)} seconds")
@@ -81,7 +59,7 @@ def meetings(model: Model, folder: Path) -> None:
                 crowd = by_second(sum(talkers[i] for i in chosen) >= 3)
                 if crowd.any():
                     mix = np.sum([sounds[i] * np.float32(gains[i]) for i in chosen], 0)
-                    hits += list(by_second(called(model, mix, {MULTIPLE}))[crowd])
+                    hits += list(by_second(called(model, mix, {MULTIPLE, GROUP}))[crowd])
         print(f"Three or more talkers, mixed {title}: {np.mean(hits):.1%} of {len(hits)} seconds")
 
 
@@ -127,7 +105,7 @@ def main() -> None:
     parser.add_argument("--model", default="builtin:voices")
     options = parser.parse_args()
     model = mast_jax.load(options.model)
-    meetings(model, options.meetings)
+    on_meetings(model, options.meetings)
     paths = [p for p in sorted(options.meetings.iterdir()) if audio.is_audio(p.name)]
     copies(model, "The meetings, joined", np.concatenate([audio.decode(p, RATE) for p in paths]))
     for path in options.lesson:

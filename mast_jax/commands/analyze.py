@@ -15,7 +15,7 @@ _TIME = r"\s*((?:\d{1,4}:){0,2}\d{1,7}(?:\.\d+)?)\s*"
 
 
 def _stretch(text: str) -> tuple[float, float]:
-    if match := re.fullmatch(f"{_TIME}[-\N{{EN DASH}}]{_TIME}", text):
+    if match := re.fullmatch(f"{_TIME}[-\u2013]{_TIME}", text):
         parts = (reversed(time.split(":")) for time in match.groups())
         start, end = (sum(float(x) * 60**i for i, x in enumerate(time)) for time in parts)
         if end - start >= 1:

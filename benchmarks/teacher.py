@@ -1,0 +1,165 @@
+"""Scores `builtin:lesson` on telling the teacher from the students, beside Resemblyzer.
+
+    python benchmarks/teacher.py lessons SPEECH [--split validation] [--peer]
+    python benchmarks/teacher.py meetings MEETINGS [--peer]
+
+Only moments at which one person talks are scored. "Either" makes the model choose between teacher
+and student there. "As reported" takes its segments, in which `group` and `no voice` are errors too.
+The peer needs `pip install resemblyzer`. It is told when one person talks, and gets the threshold
+that is best on the very recordings that are scored.
+"""
+
+import argparse
+import functools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from held_out import corpora, meetings, ticks
+
+import mast_jax
+from mast_input.annotations.schemes import STUDENT, TEACHER
+from mast_input.simulation import classroom
+from mast_input.simulation.scene import TICKS
+from mast_input.simulation.speech import RATE, runs
+from mast_input.simulation.voices import count_voices
+from mast_jax.inference.model import Model
+from mast_jax.tasks.framewise.smoothing import best_path
+
+_NAMED = 4  # Seconds that name a speaker in a meeting.
+_PEER_RATE, _THRESHOLDS = 1.3, np.arange(0.5, 0.95, 0.01)
+
+
+class Trial(NamedTuple):
+    sound: np.ndarray
+    teacher: np.ndarray  # The ticks to score.
+    student: np.ndarray
+    kind: str
+    named: tuple[float, float] | None = None
+
+
+def lessons(speech: Path, split: str, count: int, minutes: int) -> Iterator[Trial]:
+    """In every third, the students are as near and as loud as the teacher."""
+    speakers, seconds = corpora(speech, split), 60 * minutes
+    for index in range(count):
+        rng, near = np.random.default_rng([*split.encode(), index]), index % 3 == 2
+        corpus = speakers[index % len(speakers)]
+        teacher = corpus[index // len(speakers) % len(corpus)]
+        others = [corpus[i] for i in rng.permutation(len(corpus)) if corpus[i] != teacher]
+        scene, script = classroom.lesson(rng, [teacher, *others[:18]], seconds, (), near)
+        alone = count_voices(scene.talkers) == 1
+        teaching, asking = (
+            alone & ticks([x[:2] for x in script if x[2] in codes], seconds)
+            for codes in (("l", "a", "iq", "ia"), ("sq", "sa"))
+        )
+        yield Trial(scene.record(rng.uniform(-42, -20)), teaching, asking, "near" if near else "far")
+
+
+def named_speakers(folder: Path) -> Iterator[Trial]:
+    """Each person who talks alone for 4 s on end is named by the first such stretch."""
+    for number, (sound, talking) in enumerate(meetings(folder)):
+        alone = talking.sum(0) == 1
+        for own in talking:
+            if starts := [a for a, b in runs(own & alone) if b - a >= _NAMED * TICKS]:
+                named = starts[0] / TICKS, starts[0] / TICKS + _NAMED
+                rest = alone & ~ticks([named], len(sound) // RATE)
+                yield Trial(sound, rest & own, rest & ~own, f"excerpt {number}", named)
+
+
+def ours(model: Model, trial: Trial) -> dict[str, np.ndarray]:
+    """For each way of scoring, (2, ticks) of what is called teacher and student."""
+    task, seconds = model.task, len(trial.sound) // RATE
+    recording = model.enrolled(iter([trial.sound]), trial.named, None)
+    windows = next(model.runner.run_all(model.variables, [recording]))
+    segments = task.decode(windows)["segments"]
+    reported = [
+        ticks([(s["start"], s["end"]) for s in segments if s["label"] == label], seconds)
+        for label in (TEACHER, STUDENT)
+    ]
+    scores = task.log_probabilities(windows)[:, [model.labels.index(x) for x in (TEACHER, STUDENT)]]
+    path = best_path(scores, task.values["model.smoothing"] / task.frame_seconds)
+    frames = (np.arange(seconds * TICKS) / TICKS / task.frame_seconds).astype(int)
+    either = path[frames.clip(max=len(path) - 1)] == np.arange(2)[:, None]
+    return {"Ours, either": either, "Ours, as reported": np.array(reported)}
+
+
+@functools.cache
+def _encoder() -> Any:
+    from resemblyzer import VoiceEncoder
+
+    return VoiceEncoder("cpu", verbose=False)
+
+
+def peer(trial: Trial) -> np.ndarray:
+    """Each tick's cosine with the named stretch, or else with the voice that is heard most."""
+    from resemblyzer import normalize_volume
+
+    sound, scored = normalize_volume(trial.sound, -30), trial.teacher | trial.student
+    speech = sound[scored.repeat(RATE // TICKS)]
+    rate = 8 if trial.named else _PEER_RATE
+    _, parts, places = _encoder().embed_utterance(speech, return_partials=True, rate=rate)
+    if trial.named:
+        voice = _encoder().embed_utterance(sound[slice(*(int(x * RATE) for x in trial.named))])
+    else:
+        voice = parts.mean(0)
+        for _ in range(5):
+            voice = parts[parts @ voice >= np.median(parts @ voice)].mean(0)
+    middles = [(place.start + place.stop) / 2 * TICKS / RATE for place in places]
+    return np.interp(scored.cumsum(), middles, parts @ voice / np.linalg.norm(voice))
+
+
+def counts(trial: Trial, calls: np.ndarray) -> np.ndarray:
+    """Ticks that are truly the teacher's or a student's: in all, called teacher, called student."""
+    truth = trial.teacher, trial.student
+    return np.array([[own.sum(), *(own & calls).sum(1)] for own in truth])
+
+
+def recalls(tables: np.ndarray) -> np.ndarray:
+    total = tables.sum(0)
+    return total[:, 1:].diagonal() / total[:, 0].clip(1)
+
+
+def report(name: str, tables: np.ndarray, kinds: Sequence[str]) -> None:
+    total = tables.sum(1)
+    misses = np.abs(total[:, 1] / total[:, 1:].sum(1).clip(1) - tables[:, 0, 0] / total[:, 0])
+    for kind in "all", *sorted(set(kinds)):
+        rows = np.array([kind in ("all", own) for own in kinds])
+        teacher, student = found = recalls(tables[rows])
+        seconds = tables[rows, :, 0].sum(0) / TICKS
+        print(
+            f"{name}, {kind}: balanced accuracy {found.mean():.1%} (teacher {teacher:.1%} of"
+            f" {seconds[0]:.0f} s, student {student:.1%} of {seconds[1]:.0f} s); the teacher's share"
+            f" is {100 * misses[rows].mean():.1f} points off, {100 * misses[rows].max():.1f} at most"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kind", choices=("lessons", "meetings"))
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", default="builtin:lesson")
+    parser.add_argument("--split", choices=("validation", "test"), default="test")
+    parser.add_argument("--count", type=int, default=24)
+    parser.add_argument("--minutes", type=int, default=10)
+    parser.add_argument("--peer", action="store_true")
+    options = parser.parse_args()
+    model, kinds, tables, sweeps = mast_jax.load(options.model), [], {}, []
+    trials = named_speakers(options.folder)
+    if options.kind == "lessons":
+        trials = lessons(options.folder, options.split, options.count, options.minutes)
+    for trial in trials:
+        kinds.append(trial.kind)
+        for name, calls in ours(model, trial).items():
+            tables.setdefault(name, []).append(counts(trial, calls))
+        if options.peer:
+            above = peer(trial) >= _THRESHOLDS[:, None]
+            sweeps.append([counts(trial, np.array([row, ~row])) for row in above])
+    if sweeps:
+        tables["Resemblyzer"] = max(np.swapaxes(sweeps, 0, 1), key=lambda x: recalls(x).mean())
+    for name, found in tables.items():
+        report(name, np.array(found), kinds)
+
+
+if __name__ == "__main__":
+    main()
