@@ -24,5 +24,5 @@ def get_config() -> ConfigDict:
     config.augment.tilt_db = 5.0
     config.loss.update(beta=0.0, gamma=0.0)
     config.optimizer.update(name="muon", learning_rate=3e-3, weight_decay=0.1, average=0.1)
-    config.train.update(steps=2400, batch_size=48, log_every=50, eval_every=200)
+    config.train.update(steps=1800, batch_size=48, log_every=50, eval_every=200)
     return config

@@ -1,10 +1,12 @@
 """The bundled model: single voice, multiple voices or no voice, every 80 ms.
 
-mast-jax simulate lessons SPEECH SCENES --labels voices --count 5000 --minutes 1 --noise NOISES
-python -m mast_jax.main --config voices --workdir DIR --config.data.path=SCENES
+mast-jax simulate lessons SPEECH SCENES --labels voices --count 1000 --minutes 1 --noise NOISES
+python -m mast_jax.main --config voices --workdir DIR --config.data.path=SCENES \\
+    --config.init_from=EARLIER --config.train.steps=1000
 
-It hears nothing above 3.7 kHz, so a telephone-quality copy of a lesson gives the same answer. Its
-model card names the data, and docs/results.md gives its scores.
+EARLIER is the model of release 0.3.0. From scratch, simulate five times as many scenes and keep the
+preset's steps. It hears nothing above 3.7 kHz, so a telephone-quality copy of a lesson gives the
+same answer. Its model card names the data, and docs/results.md gives its scores.
 """
 
 from ml_collections import ConfigDict
@@ -23,5 +25,5 @@ def get_config() -> ConfigDict:
     config.augment.update(tilt_db=6.0, frequency_shift=1.0)
     config.loss.update(beta=0.0, gamma=0.0)
     config.optimizer.update(name="muon", learning_rate=2e-3, average=0.1)
-    config.train.update(steps=2500, batch_size=32, log_every=100, eval_every=500)
+    config.train.update(steps=2500, batch_size=32, log_every=100, eval_every=250)
     return config

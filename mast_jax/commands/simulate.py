@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--labels",
         choices=("activities", "voices", "speakers", "roles"),
         default="activities",
-        help="the nine activity codes (default), or single voice, multiple voices and no voice",
+        help="the nine activity codes (default), or scenes that train a part of the bundled models",
     )
     music = kinds.add_parser("music", help="stereo exercises, from a folder of single notes")
     music.add_argument("notes", help="INSTRUMENT/NOTE files such as flute/C4.wav, or a CSV of them")

@@ -27,10 +27,14 @@ _WINDOWS_AT_ONCE = 4
 
 
 def _part(name: str, pairs: Sequence[str], classes: int, compute: Compute) -> FrameNetwork:
-    """One of the front end's models, from its settings as `key=value`."""
+    """One of the front end's models, from its settings as `key=value`.
+
+    A config has none until its encoders are read, and then any model that fits stands in.
+    """
     try:
         values = {key: json.loads(text) for key, text in (pair.split("=", 1) for pair in pairs)}
-        values = schema.saved(values | {"task": "framewise", "model.name": "framewise"})
+        unread = {"frontend.features": ("mel",), "model.embedding": int(not classes)}
+        values = schema.saved(unread | values | {"task": "framewise", "model.name": "framewise"})
         network = FrameNetwork(values, classes, compute)
     except ValueError as error:
         raise InputError(f"frontend.{name}: {error}") from None
@@ -95,7 +99,7 @@ class TargetSpeaker(Options, FrameNetwork):
         for name, path in vars(Encoders.of(config)).items():
             source = open_foreign(path) if path else None
             about = flatten(source.config) if source else {}
-            if not source or about.get("model.name") not in ("framewise", None) or "model.classifier" not in about:
+            if not source or "frontend.features" not in about:
                 raise InputError(f"encoders.{name}: give the folder of a framewise model")
             if name == "voices" and list(about["labels"]) != _VOICES:
                 raise InputError(f"{path}: must have the labels {', '.join(_VOICES)}")
