@@ -21,12 +21,14 @@ from held_out import corpora, meetings, ticks
 import mast_jax
 from mast_input.annotations.schemes import STUDENT, TEACHER
 from mast_input.simulation import classroom
-from mast_input.simulation.scene import TICKS
+from mast_input.simulation.scene import TICKS, Labels
+from mast_input.simulation.script import draw_script
 from mast_input.simulation.speech import RATE, runs
 from mast_input.simulation.voices import count_voices
 from mast_jax.inference.model import Model
 from mast_jax.tasks.framewise.smoothing import best_path
 
+_TEACHING = "l", "a", "iq", "ia"
 _NAMED = 4  # Seconds that name a speaker in a meeting.
 _PEER_RATE, _THRESHOLDS = 1.3, np.arange(0.5, 0.95, 0.01)
 
@@ -39,21 +41,36 @@ class Trial(NamedTuple):
     named: tuple[float, float] | None = None
 
 
+def discussion(rng: np.random.Generator, seconds: float) -> Labels:
+    """A lesson in which students take over a share of the lecture, a few seconds each."""
+    script, share = [], rng.uniform(0.2, 0.6)
+    for start, end, code in draw_script(rng, seconds):
+        while code in _TEACHING and end - start > 10:
+            stop = min(start + rng.uniform(2, 12), end - 1)
+            script.append((start, stop, "sa" if rng.random() < share else code))
+            start = stop
+        script.append((start, end, code))
+    return script
+
+
 def lessons(speech: Path, split: str, count: int, minutes: int) -> Iterator[Trial]:
-    """In every third, the students are as near and as loud as the teacher."""
+    """In a third the students are as near and as loud as the teacher, and half are discussions."""
     speakers, seconds = corpora(speech, split), 60 * minutes
     for index in range(count):
         rng, near = np.random.default_rng([*split.encode(), index]), index % 3 == 2
         corpus = speakers[index % len(speakers)]
         teacher = corpus[index // len(speakers) % len(corpus)]
         others = [corpus[i] for i in rng.permutation(len(corpus)) if corpus[i] != teacher]
-        scene, script = classroom.lesson(rng, [teacher, *others[:18]], seconds, (), near)
+        plan = discussion if index // 6 % 2 else draw_script
+        scene, script = classroom.lesson(rng, [teacher, *others[:18]], seconds, (), near, plan)
         alone = count_voices(scene.talkers) == 1
         teaching, asking = (
             alone & ticks([x[:2] for x in script if x[2] in codes], seconds)
-            for codes in (("l", "a", "iq", "ia"), ("sq", "sa"))
+            for codes in (_TEACHING, ("sq", "sa"))
         )
-        yield Trial(scene.record(rng.uniform(-42, -20)), teaching, asking, "near" if near else "far")
+        yield Trial(
+            scene.record(rng.uniform(-42, -20)), teaching, asking, "near" if near else "far"
+        )
 
 
 def named_speakers(folder: Path) -> Iterator[Trial]:
@@ -157,6 +174,10 @@ def main() -> None:
             sweeps.append([counts(trial, np.array([row, ~row])) for row in above])
     if sweeps:
         tables["Resemblyzer"] = max(np.swapaxes(sweeps, 0, 1), key=lambda x: recalls(x).mean())
+    shares = [table[0, 0] / table[:, 0].sum() for table in tables["Ours, either"]]
+    print(
+        f"The teacher's true share is {min(shares):.0%} to {max(shares):.0%}, {np.mean(shares):.0%} on average"
+    )
     for name, found in tables.items():
         report(name, np.array(found), kinds)
 

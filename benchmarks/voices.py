@@ -22,6 +22,7 @@ from mast_input.simulation.scene import TICKS
 from mast_input.simulation.speech import RATE, runs
 from mast_jax.inference.model import Model
 
+
 def by_second(marked: np.ndarray, closing: int = 0) -> np.ndarray:
     """A second counts when half of it is marked."""
     closed = ticks(runs(marked, closing) / TICKS, len(marked) // TICKS)

@@ -5,7 +5,8 @@ python -m mast_jax.main --config lesson --workdir DIR --config.data.path=SCENES 
     --config.encoders.speaker=SPEAKERS/model
 
 SPEAKERS is the work folder of the `speakers` preset. That encoder and `builtin:voices` stay frozen,
-and only a small BiGRU learns. docs/lessons.md has the whole recipe.
+and only a small BiGRU learns. docs/lessons.md has the whole recipe. In these short scenes a student
+often talks most, and only training is told who teaches, so the run's own scores say little.
 """
 
 from ml_collections import ConfigDict
@@ -19,5 +20,5 @@ def get_config() -> ConfigDict:
     config.model.update(width=96, dropout=0.1, smoothing=0.3)
     config.loss.update(beta=0.0, gamma=0.0)
     config.optimizer.update(name="muon", learning_rate=3e-3, weight_decay=0.1, average=0.1)
-    config.train.update(steps=800, batch_size=16, log_every=100, eval_every=200)
+    config.train.update(steps=800, batch_size=16, log_every=100, eval_every=800)
     return config

@@ -33,7 +33,9 @@ def _origin(request: Request, folder: Path, content: str) -> tuple[pages.Origin,
 
     Also returns the ledger's note of that.
     """
-    note = [content, *request.teacher] if request.teacher else ledger.read(folder).get("teacher", [])
+    note = (
+        [content, *request.teacher] if request.teacher else ledger.read(folder).get("teacher", [])
+    )
     follows = request.model.takes_enrolment
     teacher = Span(*note[1:]) if follows and note[:1] == [content] else None
     return pages.Origin(request.bundled, follows, teacher), note

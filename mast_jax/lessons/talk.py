@@ -56,7 +56,9 @@ def _clarity(segment: Mapping[str, Any]) -> float:
 
 def measure_talk(segments: Segments) -> Talk | None:
     """None unless a teacher or a student is heard."""
-    own = {x: [s for s in segments if s["label"].casefold() == x] for x in (TEACHER, STUDENT, GROUP)}
+    own = {
+        x: [s for s in segments if s["label"].casefold() == x] for x in (TEACHER, STUDENT, GROUP)
+    }
     seconds = {label: sum(s["end"] - s["start"] for s in found) for label, found in own.items()}
     if not seconds[TEACHER] + seconds[STUDENT]:
         return None

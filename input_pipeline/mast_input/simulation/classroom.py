@@ -1,6 +1,6 @@
 """A whole lesson, with the activities of the classroom paper."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ def lesson(
     seconds: float,
     noise: Sequence[str],
     near: bool = False,
+    plan: Callable[[np.random.Generator, float], Labels] = draw_script,
 ) -> tuple[Scene, Labels]:
     """The first speaker teaches, by the microphone. `near` pupils are as close and as loud."""
     scene = Scene(rng, Room.draw(rng, RATE), seconds, noise)
@@ -24,7 +25,7 @@ def lesson(
     pupils = [scene.talker(speaker, *((0.5, 3) if near else (2.5, 12))) for speaker in cast[1:]]
     count = min(int(rng.integers(4, 9)), len(pupils))
     groups = [pupils[i::count] for i in range(count)]
-    script, voice = draw_script(rng, seconds), rng.uniform(0, 5)
+    script, voice = plan(rng, seconds), rng.uniform(0, 5)
     for start, end, code in script:
         breath = min(rng.uniform(0.05, 0.5), (end - start) / 5)
         if code in ("l", "a", "iq", "ia"):

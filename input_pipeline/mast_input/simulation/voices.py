@@ -34,7 +34,7 @@ def _labels(kinds: np.ndarray, names: Sequence[str]) -> Labels:
 
 
 class _Gathering(Scene):
-    """Its stretches take a start and an end. With a `teacher`, the first person talks the most."""
+    """Its stretches take a start and an end. With a `teacher`, the first person talks more."""
 
     def __init__(
         self,

@@ -163,7 +163,11 @@ class FrameNetwork(Options, StagedArchitecture):
             Layer("head.input_norm.", 0),
             *(Layer(f"head.layer{i}.", min(i + 1, 3)) for i in range(self.head.layers)),
             Layer("head.hidden.", 4),
-            *(Layer(f"head.{x}.", 4) for x in ("embedding_norm", "embedding") if self.head.embedding),
+            *(
+                Layer(f"head.{x}.", 4)
+                for x in ("embedding_norm", "embedding")
+                if self.head.embedding
+            ),
             Layer("head.output.", 4),
         ]
 

@@ -41,7 +41,9 @@ class Network(Settings, section="model"):
     norm: str = setting("layer", "For the DNN and the DTCNN", _NORMS)
     stem: int = setting(0, "Channels of three convolutions over the log-mels", between(0, 128))
     embedding: int = setting(0, "The width of a linear layer before the last", between(0, 1024))
-    relative_level: bool = setting(False, "The BiGRU or DNN hears `mel` relative to a window's mean")
+    relative_level: bool = setting(
+        False, "The BiGRU or DNN hears `mel` relative to a window's mean"
+    )
     dropout: float = setting(0.1, "Around the body and inside it", between(0, 0.9), saved=False)
 
 

@@ -72,10 +72,10 @@ class TargetSpeaker(Options, FrameNetwork):
         self, features: Iterable[np.ndarray], enrolment: Span | None
     ) -> Iterator[np.ndarray]:
         """The embeddings wait in a nameless file, and none is among the features that it gives."""
-        frames, rows = Spool(features), []
-        first = 0
+        frames, rows, first = Spool(features), [], 0
+        needed = self._cuts[-1] + target.SINGLE + 1
         for piece in frames:
-            rows.append(piece[-first % target.EVERY :: target.EVERY, : self._cuts[-1] + 3].copy())
+            rows.append(piece[-first % target.EVERY :: target.EVERY, :needed].copy())
             first += len(piece)
         named = None
         if enrolment:

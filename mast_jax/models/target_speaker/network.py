@@ -83,7 +83,9 @@ class Listener(nn.Module):
         spare = self._reach - _LASTING
         _, embeddings = _windowed(self.speaker, mels[1], self.windowings[1], spare)
         batch, frames, _ = embeddings.shape
-        cells = mels[1][:, spare : spare + frames].reshape(batch, frames, -1, self.speaker.frontend.mels)
+        cells = mels[1][:, spare : spare + frames].reshape(
+            batch, frames, -1, self.speaker.frontend.mels
+        )
         bands = jnp.array_split(10 ** (cells / 10), target.BANDS, -1)
         power = jnp.stack([band.mean((2, 3)) for band in bands], -1)
         brief, lasting, power = (

@@ -12,7 +12,9 @@ class Frontend(Settings, section="frontend"):
 
 
 class Encoders(Settings, section="encoders"):
-    voices: str = setting("builtin:voices", "A model folder, as the `voices` preset makes", saved=False)
+    voices: str = setting(
+        "builtin:voices", "A model folder, as the `voices` preset makes", saved=False
+    )
     speaker: str = setting("", "A model folder, as the `speakers` preset makes", saved=False)
 
 
