@@ -146,8 +146,8 @@ def report(name: str, tables: np.ndarray, kinds: Sequence[str]) -> None:
         seconds = tables[rows, :, 0].sum(0) / TICKS
         print(
             f"{name}, {kind}: balanced accuracy {found.mean():.1%} (teacher {teacher:.1%} of"
-            f" {seconds[0]:.0f} s, student {student:.1%} of {seconds[1]:.0f} s); the teacher's share"
-            f" is {100 * misses[rows].mean():.1f} points off, {100 * misses[rows].max():.1f} at most"
+            f" {seconds[0]:.0f} s, student {student:.1%} of {seconds[1]:.0f} s); the share is"
+            f" {100 * misses[rows].mean():.1f} points off, {100 * misses[rows].max():.1f} at most"
         )
 
 
@@ -175,9 +175,7 @@ def main() -> None:
     if sweeps:
         tables["Resemblyzer"] = max(np.swapaxes(sweeps, 0, 1), key=lambda x: recalls(x).mean())
     shares = [table[0, 0] / table[:, 0].sum() for table in tables["Ours, either"]]
-    print(
-        f"The teacher's true share is {min(shares):.0%} to {max(shares):.0%}, {np.mean(shares):.0%} on average"
-    )
+    print(f"True shares: {min(shares):.0%} to {max(shares):.0%}, mean {np.mean(shares):.0%}")
     for name, found in tables.items():
         report(name, np.array(found), kinds)
 

@@ -1,5 +1,6 @@
 """A model whose labels are hard to show as text, and terms analysed with it."""
 
+import numpy as np
 from helpers import make_spec, with_random_weights
 
 from mast_jax.checkpoints.folder import write_folder
@@ -15,3 +16,10 @@ def write_model(path, labels=LABELS):
     model.weights["params.head.output.bias"][0] = 2
     write_folder(path, model)
     return path
+
+
+def timeline(*stretches):
+    ends = np.cumsum([0] + [seconds for _, seconds in stretches]).tolist()
+    return [
+        {"start": ends[i], "end": ends[i + 1], "label": x} for i, (x, _) in enumerate(stretches)
+    ]

@@ -6,6 +6,7 @@ import pytest
 import soundfile
 from containers import encoded, scene
 from helpers import make_model, make_spec, train_arguments, write_lesson
+from terms import timeline
 
 import mast_jax
 from mast_input.annotations import read_annotations
@@ -18,13 +19,6 @@ from mast_jax.lessons.figures import Reading, measure
 from mast_jax.lessons.pages import rounded
 from mast_jax.lessons.term import places
 from mast_jax.training import rehearsal
-
-
-def timeline(*stretches):
-    ends = np.cumsum([0] + [seconds for _, seconds in stretches]).tolist()
-    return [
-        {"start": ends[i], "end": ends[i + 1], "label": x} for i, (x, _) in enumerate(stretches)
-    ]
 
 
 def test_figures_by_hand():

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 from helpers import write_lesson
-from terms import LABELS, NAME, write_model
+from terms import LABELS, NAME, timeline, write_model
 
 from mast_jax.lessons import pages
 from mast_jax.lessons.figures import Reading, measure
@@ -136,7 +136,9 @@ def test_any_stretch_can_be_reached_and_played_by_keyboard(root, page, tmp_path)
     reading = Reading.of(("l", "g"), (), 5, 10)
     soundfile.write(tmp_path / "a.flac", np.zeros(3700 * 8000, np.int16), 8000)
     links, figures = pages.Links("a.flac", 0, ""), measure(segments, reading)
-    html = pages.lesson_page("a", links, segments, np.zeros(9), figures, reading, False)
+    html = pages.lesson_page(
+        "a", links, segments, np.zeros(9), figures, reading, pages.Origin("", False, None)
+    )
     (tmp_path / "a.html").write_bytes(html)
     page.goto((tmp_path / "a.html").as_uri())
     for key in ("Tab", "Tab", "End", "ArrowLeft"):
@@ -154,6 +156,23 @@ def test_any_stretch_can_be_reached_and_played_by_keyboard(root, page, tmp_path)
         assert 0 < page.locator("#player").bounding_box()["y"] < 565
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
     assert page.locator("#periods thead th").count() == 5  # A browser repeats these on each sheet.
+
+
+@pytest.mark.parametrize("browser", ["chromium", "firefox"])
+def test_the_page_plays_whom_it_took_for_the_teacher(root, request, browser, tmp_path):
+    page = request.getfixturevalue(browser)
+    segments = timeline(("teacher", 2), ("student", 39.3), ("teacher", 12), ("group", 6.7))
+    reading = Reading.of(("group", "no voice", "student", "teacher"), (), 5, 10)
+    write_clock(tmp_path / "a.opus", *FORMATS["voice.opus"])
+    rest = measure(segments, reading), reading, pages.Origin("builtin:lesson", True, None)
+    html = pages.lesson_page("a", pages.Links("a.opus", 0, ""), segments, np.zeros(9), *rest)
+    (tmp_path / "a.html").write_bytes(html)
+    page.goto((tmp_path / "a.html").as_uri())
+    assert "0:14 23.3% of the talk" in page.evaluate("talk.innerText")
+    page.evaluate(LISTEN)
+    box = page.evaluate("teacher.querySelector('button').getBoundingClientRect().toJSON()")
+    page.mouse.click(round(box["x"]) + 5, round(box["y"]) + 5)
+    assert round((page.evaluate("heard") - 500) / 100) == 41
 
 
 def test_the_overview_sorts_and_its_lessons_show_the_same_figures(root, page):
