@@ -22,7 +22,7 @@ def get_config() -> ConfigDict:
     config.frontend.update(features=("mel",), clip_seconds=9.6, hop=1280, mel_steps=4)
     config.frontend.update(mel_window=768, mels=64, max_frequency=3700.0)
     config.model.update(stem=16, width=192, dropout=0.1, smoothing=0.3, relative_level=True)
-    config.augment.update(tilt_db=6.0, frequency_shift=1.0)
+    config.augment.update(tilt_db=6.0, frequency_shift=1.0, echo=0.5)
     config.loss.update(beta=0.0, gamma=0.0)
     config.optimizer.update(name="muon", learning_rate=2e-3, average=0.1)
     config.train.update(steps=2500, batch_size=32, log_every=100, eval_every=250)

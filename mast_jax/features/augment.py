@@ -52,6 +52,7 @@ class Augmentation:
     stretch: float = 0.0
     frequency_shift: float = 0.0
     tilt_db: float = 0.0
+    echo: float = 0.0
     time_masks: int = 0
     time_mask_frames: int = 0
     frequency_masks: int = 0
@@ -94,6 +95,18 @@ class Augmentation:
                 decibels > floor + 0.01, jnp.maximum(decibels + curve, floor), floor
             )
         return decibels
+
+    def echoed(self, key: Array, decibels: Float[Array, "batch frames mels"], rate: float) -> Array:
+        """Gives a share of the clips an echo, in a random phase. A second has `rate` frames."""
+        keys, batch = jax.random.split(key), len(decibels)
+        chance, delay, level = jax.random.uniform(keys[0], (3, batch, 1))
+        lag = jnp.round(rate * (0.12 + 0.45 * delay)).astype(int)
+        rows = jnp.arange(decibels.shape[1])[None] - lag
+        earlier = jax.vmap(lambda x, own: x[own])(decibels, jnp.maximum(rows, 0))
+        ratio = 10 ** ((earlier - decibels + (12 * level - 18)[..., None]) / 20)
+        ratio = jnp.where(((chance < self.echo) & (rows >= 0))[..., None], ratio, 0)
+        phase = _symmetric(keys[1], decibels.shape, 1.4)
+        return decibels + 10 * jnp.log10(1 + ratio * (phase + ratio))
 
     def mask(self, key: Array, features: Float[Array, "batch frames mels channels"]) -> Array:
         """SpecAugment's stripes. None hides more than half of its axis."""

@@ -109,6 +109,10 @@ class FrameNetwork(Options, StagedArchitecture):
             mel = sets["mel"].reshape(batch, -1, self.frontend.mels)
             louder = jnp.maximum(mel + 20 * jnp.log10(gain), FLOOR_DB)
             mel = jnp.where(is_heard(mel), louder, mel)
+            if augment.echo:
+                rate = RATE * self.frontend.mel_steps / self.frame_hop
+                echoed = augment.echoed(jax.random.fold_in(key, 2), mel, rate)
+                mel = jnp.where(is_heard(mel), echoed, mel)
             sets["mel"] = augment.warp(warp_key, mel, FLOOR_DB).reshape(batch, frames, -1)
         if "prosody" in sets:
             sets["prosody"] *= gain ** jnp.array([[[0, 0.6, 0]]])
