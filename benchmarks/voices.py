@@ -2,7 +2,7 @@
 
     python benchmarks/voices.py MEETINGS --lesson LESSON --noise FILE...
 
-MEETINGS holds recordings with an RTTM file beside each. It needs `pip install silero-vad`.
+MEETINGS holds recordings with an RTTM file beside each. It needs `pip install silero-vad onnxruntime`.
 """
 
 import argparse
@@ -33,7 +33,7 @@ def on_meetings(model: Model, folder: Path) -> None:
     import silero_vad
     import torch
 
-    silero, sounds, talkers = silero_vad.load_silero_vad(), [], []
+    silero, sounds, talkers = silero_vad.load_silero_vad(onnx=True), [], []
     right: dict[str, list[bool]] = {"ours": [], "Silero VAD": []}
     alone = []
     for sound, each in meetings(folder):

@@ -17,8 +17,8 @@ from mast_jax.config import build
 def get_config() -> ConfigDict:
     config = build({"task": "framewise", "model.name": "target_speaker"})
     config.data.split_by = "lesson"
-    config.model.update(width=96, dropout=0.1, smoothing=0.3)
+    config.model.update(width=96, dropout=0.2, smoothing=0.3)
     config.loss.update(beta=0.0, gamma=0.0)
     config.optimizer.update(name="muon", learning_rate=3e-3, weight_decay=0.1, average=0.1)
-    config.train.update(steps=800, batch_size=16, log_every=100, eval_every=800)
+    config.train.update(steps=300, batch_size=16, log_every=100, eval_every=300)
     return config

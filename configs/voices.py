@@ -2,9 +2,9 @@
 
 mast-jax simulate lessons SPEECH SCENES --labels voices --count 1000 --minutes 1 --noise NOISES
 python -m mast_jax.main --config voices --workdir DIR --config.data.path=SCENES \\
-    --config.init_from=EARLIER --config.train.steps=1000
+    --config.init_from=EARLIER --config.train.steps=1200
 
-EARLIER is the model of release 0.3.0. From scratch, simulate five times as many scenes and keep the
+EARLIER is the model of release 0.4.0. From scratch, simulate five times as many scenes and keep the
 preset's steps. It hears nothing above 3.7 kHz, so a telephone-quality copy of a lesson gives the
 same answer. Its model card names the data, and docs/results.md gives its scores.
 """
@@ -25,5 +25,5 @@ def get_config() -> ConfigDict:
     config.augment.update(tilt_db=6.0, frequency_shift=1.0, echo=0.5)
     config.loss.update(beta=0.0, gamma=0.0)
     config.optimizer.update(name="muon", learning_rate=2e-3, average=0.1)
-    config.train.update(steps=2500, batch_size=32, log_every=100, eval_every=250)
+    config.train.update(steps=2500, batch_size=32, log_every=100, eval_every=200)
     return config
