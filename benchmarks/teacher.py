@@ -5,8 +5,9 @@
 
 Only moments at which one person talks are scored. "Either" makes the model choose between teacher
 and student there. "As reported" takes its segments, in which `group` and `no voice` are errors too.
-The peer needs `pip install resemblyzer`. It is told when one person talks, and gets the threshold
-that is best on the very recordings that are scored.
+The peer needs `pip install resemblyzer`, and TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1 for the old pickle
+in that package. It is told when one person talks, and gets the threshold that is best on the very
+recordings that are scored.
 """
 
 import argparse
@@ -158,7 +159,7 @@ def main() -> None:
     parser.add_argument("--model", default="builtin:lesson")
     parser.add_argument("--split", choices=("validation", "test"), default="test")
     parser.add_argument("--count", type=int, default=24)
-    parser.add_argument("--minutes", type=int, default=10)
+    parser.add_argument("--minutes", type=int, default=5)
     parser.add_argument("--peer", action="store_true")
     options = parser.parse_args()
     model, kinds, tables, sweeps = mast_jax.load(options.model), [], {}, []

@@ -2,7 +2,7 @@
 
 mast-jax simulate lessons SPEECH SCENES --labels voices --count 1000 --minutes 1 --noise NOISES
 python -m mast_jax.main --config voices --workdir DIR --config.data.path=SCENES \\
-    --config.init_from=EARLIER --config.train.steps=1200
+    --config.init_from=EARLIER --config.train.steps=1200 --config.train.eval_every=1200
 
 EARLIER is the model of release 0.4.0. From scratch, simulate five times as many scenes and keep the
 preset's steps. It hears nothing above 3.7 kHz, so a telephone-quality copy of a lesson gives the

@@ -1,10 +1,12 @@
 import csv
 import json
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import soundfile
+from helpers import train_arguments
 from terms import timeline, write_model
 
 import mast_jax
@@ -96,10 +98,23 @@ def test_a_stretch_that_names_nobody_is_refused(tmp_path, cli):
 
 @pytest.mark.slow
 def test_the_module_gives_what_the_stream_does():
-    import jax
-
     model, sound = mast_jax.load("builtin:lesson"), conversation()[10 * RATE : 29 * RATE]
     whole = jax.jit(model.module.apply)(model.variables, jnp.asarray(sound)[None])["logits"][0]
     windows = next(model.runner.run_all(model.variables, [[sound[:999], sound[999:]]]))
     streamed = np.exp(model.task.log_probabilities(windows))
     assert np.abs(jax.nn.softmax(whole) - streamed).mean() < 0.01
+
+
+@pytest.mark.slow
+def test_fine_tuning_follows_the_voice_that_is_labelled_teacher(tmp_path, cli):
+    (data := tmp_path / "data").mkdir()
+    soundfile.write(data / "a.wav", conversation(), RATE)
+    (data / "a.txt").write_text("0\t16\tstudent\n16\t24\tteacher\n24\t32\tstudent\n")
+    settings = "init_from=builtin:lesson", "data.keep_labels=false", f"data.cache_dir={tmp_path}/cache"
+    quick = "train.steps=2", "train.batch_size=1", "optimizer.linear_probe=true"
+    cli(*train_arguments(tmp_path / "work", data, *settings, *quick, config="classroom_finetune"))
+    assert mast_jax.load(tmp_path / "work").takes_enrolment
+    (track,) = map(np.load, tmp_path.glob("cache/*/*.npy"))
+    likeness = track[:, 2]
+    assert likeness[210:290].mean() > likeness[:190].mean() + 0.2
+    assert track.shape[1] == target.WIDTH + 3 + 192  # It holds no embedding of a voice.
