@@ -2,7 +2,8 @@
 
     python benchmarks/voices.py MEETINGS --lesson LESSON --noise FILE...
 
-MEETINGS holds recordings with an RTTM file beside each. It needs `pip install silero-vad onnxruntime`.
+MEETINGS holds recordings with an RTTM file beside each. It needs
+`pip install silero-vad onnxruntime`.
 """
 
 import argparse

@@ -110,7 +110,14 @@ TASKS = Registry(
     TaskOptions,
     {
         name: f"mast_jax.tasks.{name}"
-        for name in ("tagging", "framewise", "verification", "detection", "self_supervised", "stack")
+        for name in (
+            "tagging",
+            "framewise",
+            "verification",
+            "detection",
+            "self_supervised",
+            "stack",
+        )
     },
 )
 DEFAULT_TASK = "tagging"

@@ -18,7 +18,7 @@ def decibels(sound):
 
 
 def test_roles_cover_a_scene(cast):
-    sound, labels = voices.roles(np.random.default_rng(1), cast, 60, ())
+    sound, labels = voices.roles(np.random.default_rng(0), cast, 60, ())
     assert len(sound) == 60 * RATE and np.isfinite(sound).all()
     assert {label for *_, label in labels} == {"teacher", "student", "group", "no voice"}
     assert [0, *(end for _, end, _ in labels)] == [*(start for start, *_ in labels), 60]

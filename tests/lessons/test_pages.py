@@ -169,6 +169,7 @@ def test_the_page_plays_whom_it_took_for_the_teacher(root, request, browser, tmp
     (tmp_path / "a.html").write_bytes(html)
     page.goto((tmp_path / "a.html").as_uri())
     assert "0:14 23.3% of the talk" in page.evaluate("talk.innerText")
+    assert "real meetings of adults" in page.evaluate("document.querySelector('footer').innerText")
     page.evaluate(LISTEN)
     box = page.evaluate("teacher.querySelector('button').getBoundingClientRect().toJSON()")
     page.mouse.click(round(box["x"]) + 5, round(box["y"]) + 5)

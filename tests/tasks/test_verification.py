@@ -27,8 +27,8 @@ def parts(**encoders):
 def test_an_encoder_learns_its_speakers_and_fits_into_the_lesson_model(tmp_path, cli):
     for seed in range(5):
         write_lesson(tmp_path / "data" / f"{seed}.wav", seed=seed, seconds=2)
-    small = "model.stem=0", "model.width=8", "model.layers=2", "model.embedding=8"
-    quick = "train.steps=30", "train.batch_size=4", "optimizer.name=adamw", "data.split_by=lesson"
+    small = "model.stem=0", "model.width=16", "model.layers=2", "model.embedding=8"
+    quick = "train.steps=150", "train.batch_size=4", "optimizer.name=adamw", "data.split_by=lesson"
     work = tmp_path / "work"
     cli(*train_arguments(work, tmp_path / "data", *small, *quick, config="speakers"))
     assert results(work)["EER"] < 0.1

@@ -58,7 +58,9 @@ class Augment(Settings, section="augment"):
     gain_db: float = setting(0.0, "Gain of log-mels and loudness", between(0, 60), saved=False)
     frequency_shift: float = setting(0.0, "A shift, in mel bands", between(0, 64), saved=False)
     tilt_db: float = setting(0.0, "A random smooth filter", between(0, 60), saved=False)
-    echo: float = setting(0.0, "The share of windows whose log-mels echo", between(0, 1), saved=False)
+    echo: float = setting(
+        0.0, "The share of windows whose log-mels echo", between(0, 1), saved=False
+    )
     waveform_dropout: float = setting(0.0, "For a PASE+ that learns", between(0, 0.9), saved=False)
 
 
