@@ -36,7 +36,8 @@ def automatic_gain(rng: np.random.Generator, sound: np.ndarray, rate: int) -> np
 def suppress_noise(rng: np.random.Generator, sound: np.ndarray) -> np.ndarray:
     """Spectral subtraction of each frequency's floor, with the warble that it leaves."""
     cells = spectra.analyse(sound)
-    power = signal.lfilter(np.float32([0.5]), np.float32([1, -0.5]), np.abs(cells) ** 2, axis=0)
+    smoother = np.array([[0.5, 0], [1, -0.5]], np.float32)
+    power = signal.lfilter(*smoother, np.abs(cells) ** 2, axis=0)
     noise = np.quantile(power[::5], 0.15, axis=0) * np.float32(rng.uniform(1.5, 4))
     kept = np.maximum(1 - noise / (power + 1e-20), gain(rng.uniform(-25, -8)))
     return spectra.synthesise(cells * kept, len(sound))

@@ -25,7 +25,7 @@ def speakers(
     people, labels, time = [], [], 0.0
     for speaker in dict.fromkeys(cast[:12]):
         phrases = talk(speaker, rng, pace := float(rng.choice(_PACES)), INTONATION)
-        next(itertools.islice(phrases, rng.integers(3), None))
+        next(itertools.islice(phrases, int(rng.integers(3)), None))
         people.append((f"{speaker.title} at {pace}", phrases))
     for name, phrases in itertools.cycle(people):
         if (end := min(time + rng.uniform(1.2, 3.5), seconds)) < time + 0.5:

@@ -66,4 +66,4 @@ class Augment(Settings, section="augment"):
 
 class Options(ModelOptions):
     task = "framewise"
-    settings = (Frontend, Network, Encoders, Augment)
+    settings: tuple[type[Settings], ...] = (Frontend, Network, Encoders, Augment)

@@ -61,8 +61,8 @@ class TargetSpeaker(Options, FrameNetwork):
         if voices.frame_hop != speaker.frame_hop:
             raise InputError("encoders.speaker: must have the frontend.hop of encoders.voices")
         self._cuts = np.cumsum([speaker.head.embedding, speaker.head.embedding, target.BANDS])
-        windowings = tuple(Windowing(x.frames, x.context) for x in (voices, speaker))
-        return Listener(voices.module, speaker.module, windowings)
+        first, second = (Windowing(x.frames, x.context) for x in (voices, speaker))
+        return Listener(voices.module, speaker.module, (first, second))
 
     def features(self, variables: Tree, padded: Array, peak: Array) -> Array:
         own = {kind: tree["frontend"] for kind, tree in variables.items() if "frontend" in tree}

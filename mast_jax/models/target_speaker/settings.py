@@ -20,4 +20,4 @@ class Encoders(Settings, section="encoders"):
 
 class Options(ModelOptions):
     task = "framewise"
-    settings = (Frontend, Network, Encoders)
+    settings: tuple[type[Settings], ...] = (Frontend, Network, Encoders)

@@ -38,7 +38,7 @@ class Verification(Options, Framewise):
     """The loss is additive-margin softmax, on the mean embedding of a part of a turn."""
 
     architecture: FrameNetwork
-    decoded_outputs = ("logits", "timeline")  # type: ignore[assignment]
+    decoded_outputs = ("logits", "timeline")
     headline = "pair_accuracy"
 
     def loss(self, variables: Tree, batch: Batch, step: Step) -> Loss:
