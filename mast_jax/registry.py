@@ -31,6 +31,7 @@ class TaskOptions:
     timed = False  # It takes whole recordings with labels in time, and not clips.
     overlapping = False  # Several of those labels may hold at once.
     needs_labels = True  # Without, any audio is its data, and its models have no classes.
+    pitched = False  # Each label is a note's pitch, and not a class.
 
 
 @functools.cache
@@ -101,6 +102,7 @@ MODELS = Registry(
         "ast": "mast_jax.models.ast",
         "framewise": "mast_jax.models.framewise",
         "yolo": "mast_jax.models.detector",
+        "note_yolo": "mast_jax.models.detector.notes",
     },
 )
 TASKS = Registry(
@@ -109,7 +111,7 @@ TASKS = Registry(
     TaskOptions,
     {
         name: f"mast_jax.tasks.{name}"
-        for name in ("tagging", "framewise", "detection", "self_supervised", "stack")
+        for name in ("tagging", "framewise", "detection", "transcription", "self_supervised", "stack")
     },
 )
 DEFAULT_TASK = "tagging"

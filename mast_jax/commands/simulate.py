@@ -38,19 +38,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     music.add_argument("--labels", choices=("instrument", "pitch"), default="instrument")
     music.add_argument("--instruments", nargs="+", default=(), help="use only these")
     music.add_argument("--speech", default="", help="a folder of speech, for the background")
+    singing = kinds.add_parser("singing", help="notes with exact pitches, from a folder of speech")
+    singing.add_argument("speech", help="a folder with at least 3 speakers")
+    _add_shared(singing, 1000)
+    singing.add_argument("--seconds", type=common.within(3, 600), default=15.0, help="of each (15)")
+    singing.add_argument("--notes", default="", help="single notes, for instruments to play too")
 
 
 def run(options: argparse.Namespace) -> None:
     if importlib.util.find_spec("pyroomacoustics") is None:
         raise InputError("simulate: needs pyroomacoustics; install mast-jax's simulate extra")
-    shared = {name: getattr(options, name) for name in ("out", "count", "labels", "noise", "seed")}
+    shared = {name: getattr(options, name) for name in ("out", "count", "noise", "seed")}
     if options.kind == "lessons":
         from mast_input.simulation.lessons import simulate_lessons
 
-        simulate_lessons(options.speech, minutes=options.minutes, **shared)
+        simulate_lessons(options.speech, minutes=options.minutes, labels=options.labels, **shared)
+    elif options.kind == "singing":
+        from mast_input.simulation.singing import simulate_singing
+
+        simulate_singing(
+            options.speech, seconds=options.seconds, instruments=options.notes, **shared
+        )
     else:
         from mast_input.simulation.music import simulate_music
 
         own = {name: getattr(options, name) for name in ("seconds", "instruments", "speech")}
-        simulate_music(options.notes, **own, **shared)
+        simulate_music(options.notes, labels=options.labels, **own, **shared)
     print(f"The recordings are in {common.printable(options.out)}", file=sys.stderr)

@@ -39,8 +39,8 @@ def _pairs(entries: Sequence[str]) -> dict[str, str]:
 def open_data(config: ConfigDict, path: str, unlabelled: bool = False) -> Source:
     """Lists the data at `path`, reading tables and cutting recordings as the config says."""
     data, task = config.data, TASKS.options(config.task)
-    scheme, overlapping = data.get("scheme", 0), task.overlapping
-    coding = Coding(data.tiers, _pairs(data.label_map), data.label_priority, scheme, overlapping)
+    kind = data.get("scheme", 0), task.overlapping, task.pitched
+    coding = Coding(data.tiers, _pairs(data.label_map), data.label_priority, *kind)
     layout = Layout(
         _pairs(data.columns), data.audio_folder, data.audio_extension, data.label_separator
     )

@@ -18,6 +18,13 @@ OCTAVES, _LOWEST = 6, 440 * 2 ** (-33 / 12)  # From C2.
 _EMPHASIS = 0.97
 
 
+def semitone_filters(rate: int, fft_size: int, centres: np.ndarray, in_octave: int) -> np.ndarray:
+    """Triangles that reach the next of an octave's steps, or the next bin, as (bins, centres)."""
+    widths = np.maximum(centres * (2 ** (1 / in_octave) - 1), rate / fft_size)
+    bins = np.fft.rfftfreq(fft_size, 1 / rate)[:, None]
+    return np.maximum(1 - np.abs(bins - centres) / widths, 0).astype(np.float32)
+
+
 def _difference(x: Array) -> Array:
     """Eq. 4. It loses a frame at each end."""
     return (x[:, 2:] - x[:, :-2]) / 2
@@ -56,10 +63,7 @@ class MusicFeatures:
                 self.sample_rate, size, self.bands, 0.0, self.sample_rate / 2, htk=True
             )
         steps = np.arange(self.bands)[:, None] / self.bands + np.arange(OCTAVES)
-        centres = _LOWEST * 2 ** steps.ravel()
-        widths = np.maximum(centres * (2 ** (1 / self.bands) - 1), self.sample_rate / size)
-        bins = np.fft.rfftfreq(size, 1 / self.sample_rate)[:, None]
-        return np.maximum(1 - np.abs(bins - centres) / widths, 0).astype(np.float32)
+        return semitone_filters(self.sample_rate, size, _LOWEST * 2 ** steps.ravel(), self.bands)
 
     def _cepstra(self, frames: Array, decibels: Array) -> Array:
         cells, orders = np.arange(self.bands)[:, None] + 0.5, np.arange(self.coefficients)

@@ -19,6 +19,7 @@ class Span(NamedTuple):
     label: str
     place: str  # Where the file says so, for messages.
     tier: str = ""
+    pitch: float = 0.0  # A note's, as a MIDI number.
 
 
 def escaped(label: str) -> str:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterator, Mapping, Sequence
 
 from mast_input.annotations import Span
+from mast_input.annotations.pitches import NOTE, parse_pitch
 from mast_input.annotations.schemes import classes_of
 from mast_input.catalog import standard_text
 
@@ -22,7 +23,7 @@ class Coding:
     With a `label_map`, every code must be one of its keys or classes, in any letter case, and a
     code mapped to "" is ignored. A `scheme` then takes the paper's codes to its own classes, and
     admits no others. The class that stands earlier in `priority` wins an overlap, unless
-    `overlapping` keeps every span as it is.
+    `overlapping` keeps every span as it is. With `pitched`, every label is a note's pitch.
     """
 
     tiers: Sequence[str] = ()
@@ -30,15 +31,17 @@ class Coding:
     priority: Sequence[str] = ()
     scheme: int = 0
     overlapping: bool = False
+    pitched: bool = False
 
     def mapped(self, spans: Sequence[Span], problems: list[str]) -> Iterator[Span]:
         names = {standard_text(code): standard_text(x) for code, x in self.label_map.items()}
         classes = {name.casefold(): name for name in names.values()}
         classes |= {code.casefold(): name for code, name in names.items()}
         scheme = classes_of(self.scheme) if self.scheme else {}
+        strict = classes and not scheme and not self.pitched
         for span in spans:
             label = classes.get(
-                span.label.casefold(), None if classes and not scheme else span.label
+                span.label.casefold(), None if strict else span.label
             )
             if label is None:
                 problems.append(f"{span.place}: {span.label!r} is not in data.label_map")
@@ -47,6 +50,11 @@ class Coding:
                     f"{span.place}: {label!r} is not in the {self.scheme}-way scheme;"
                     " map it with data.label_map"
                 )
+            elif label and self.pitched:
+                try:
+                    yield span._replace(label=NOTE, pitch=parse_pitch(label))
+                except ValueError as error:
+                    problems.append(f"{span.place}: {error}")
             elif label:
                 yield span._replace(label=scheme.get(label.casefold(), label))
 

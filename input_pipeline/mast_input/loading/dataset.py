@@ -73,7 +73,7 @@ class Dataset:
         return map_ahead(self.stored, rows.tolist(), 16)
 
     def events(self, row: int) -> np.ndarray:
-        """Rows of start, end and class. A clip's label lasts from its start to its end."""
+        """Rows of start, end, class and, for notes, pitch. A clip's label spans the clip."""
         if self.annotations is not None:
             return self.annotations[row]
         end = self.catalog.seconds[row] or np.inf
@@ -87,7 +87,7 @@ class Dataset:
         if not self.timed:
             return indices[self.catalog.labels(row)]
         events = self.events(row)
-        return np.column_stack([events[:, :2], indices[events[:, 2].astype(int)]])
+        return np.column_stack([events[:, :2], indices[events[:, 2].astype(int)], events[:, 3:]])
 
 
 class Fetched(NamedTuple):

@@ -94,18 +94,28 @@ class EventExamples(Excerpts):
             most = max(most, touched.max(initial=0))
         return int(most)
 
+    def _first(self, rng: np.random.Generator, length: int) -> int:
+        """A recording starts and ends in mid-window as often as it does in prediction."""
+        drawn = rng.integers(-self.frames // 2, length - self.context // 2)
+        return int(np.clip(drawn, 0, length - 1))
+
     def __call__(self, row: int, seed: list[int]) -> dict[str, np.ndarray]:
         events, track = self.dataset.events(row), read_track(self.dataset.tracks[row])
-        # A recording starts and ends in mid-window as often as it does in prediction.
-        drawn = np.random.default_rng(seed).integers(
-            -self.frames // 2, len(track) - self.context // 2
-        )
-        first, size = int(np.clip(drawn, 0, len(track) - 1)), self.frames + 2 * self.context
+        first = self._first(np.random.default_rng(seed), len(track))
+        size = self.frames + 2 * self.context
         frames = (events[:, :2] * self.dataset.rate / self.hop).clip(0, len(track))
         inside = (frames - first + self.context).clip(0, size)
         heard = np.diff(inside)[:, 0] >= np.minimum(np.diff(frames)[:, 0] - 1e-6, 3).clip(1e-6)
-        rows = np.column_stack([inside / size, events[:, 2]])[heard]
-        padding = np.tile([0, 1, IGNORED], (self._most - len(rows), 1))
+        rows = np.column_stack([inside / size, events[:, 2:]])[heard]
+        padding = np.tile([0, 1, IGNORED, 0][: rows.shape[1]], (self._most - len(rows), 1))
         return self.features(track, first) | {
             "events": np.vstack([rows, padding]).astype(np.float32)
         }
+
+
+class NoteExamples(EventExamples):
+    """Each event has its pitch too. Little of an excerpt lies outside its recording."""
+
+    def _first(self, rng: np.random.Generator, length: int) -> int:
+        last = max(length - self.frames, 0)
+        return int(np.clip(rng.integers(-self.frames // 4, last + self.frames // 4), 0, last))

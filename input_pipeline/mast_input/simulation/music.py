@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import signal
@@ -19,39 +20,62 @@ from mast_input.simulation.speech import Speaker, find_speakers
 _DUETS = 0.15
 
 
-def _melody(
-    scene: Scene, notes: Sequence[Note], seconds: float, pitched: bool, level: float
-) -> list[tuple[float, float, str]]:
+class Style(NamedTuple):
+    fastest: float = 120  # Beats a minute.
+    tuning: float = 0.15  # The most semitones that an instrument is off.
+    chords: float = 0.0  # The share of the notes that have others under them.
+
+
+class Played(NamedTuple):
+    start: float
+    end: float
+    pitch: float  # As it sounds,
+    midi: int  # and as it is written.
+
+
+def perform(
+    rng: np.random.Generator, notes: Sequence[Note], seconds: float, pitched: bool, style: Style
+) -> tuple[np.ndarray, list[Played]]:
     """Steps, leaps, repeats and rests. Each note is the nearest recording, retuned."""
-    rng, recorded = scene.rng, np.array([note.midi for note in notes])
+    recorded = np.array([note.midi for note in notes])
     reach = 6 if pitched else 3  # Retuning changes a timbre, which only helps in naming pitches.
     low, high = max(recorded.min() - reach, 33), min(recorded.max() + reach, 96)
     playable = [m for m in range(low, high + 1) if np.abs(recorded - m).min() <= reach]
     playable = playable or sorted(recorded.tolist())
-    place, beat, time = rng.integers(len(playable)), 60 / rng.uniform(60, 120), rng.uniform(0, 1.5)
-    tuning, legato = rng.uniform(-0.15, 0.15), rng.uniform(0.75, 1)
+    place, beat = rng.integers(len(playable)), 60 / rng.uniform(60, style.fastest)
+    time, tuning = rng.uniform(0, 1.5), rng.uniform(-style.tuning, style.tuning)
+    legato = rng.uniform(0.75, 1)
     expression = rng.uniform(0, 0.5) if rng.random() < (0.5 if pitched else 0.2) else 0
     dry, events = np.zeros(round(seconds * RATE), np.float32), []
     while time < seconds - 0.3:
         length = beat * rng.choice([0.5, 1, 1.5, 2], p=[0.3, 0.45, 0.1, 0.15])
-        if rng.random() > 0.12:
-            midi = playable[place]
+        chord = [playable[place]] if rng.random() > 0.12 else []
+        if chord and style.chords and rng.random() < style.chords:
+            under = chord[0] - np.cumsum(rng.choice([3, 4, 5, 7, 8, 9], rng.integers(1, 3)))
+            chord += [int(midi) for midi in under if midi in playable]
+        for midi in chord:
             note = notes[(np.abs(recorded - midi) + rng.uniform(0, reach, len(notes))).argmin()]
             vibrato = expression * rng.random(), rng.uniform(4.5, 7), expression * rng.normal(0, 2)
             held = min(length * legato, length - 0.03, seconds - time)
-            sound = play(note, midi + tuning + rng.normal(0, 0.06), held, vibrato)
+            pitch = midi + tuning + rng.normal(0, 0.06)
+            sound = play(note, pitch, held, vibrato)
             add(dry, sound * noises.gain(rng.normal(0, 2.5)), round(time * RATE))
-            label = NAMES[midi % 12] if pitched else note.instrument
-            events.append((time, time + min(len(sound) / RATE, held), label))
+            events.append(Played(time, time + min(len(sound) / RATE, held), pitch, midi))
         step = rng.choice([0, 1, 2, 3, 4, 5, 7], p=[0.18, 0.2, 0.27, 0.1, 0.1, 0.08, 0.07])
         step *= rng.choice([-1, 1])
         place += step if 0 <= place + step < len(playable) else -step
         place, time = np.clip(place, 0, len(playable) - 1), time + length * rng.uniform(0.96, 1.04)
     colour = noises.microphone(rng, RATE, rng.uniform(0, 5 if pitched else 3))
-    dry = signal.oaconvolve(dry, colour, "same")
+    return signal.oaconvolve(dry, colour, "same"), events
+
+
+def _melody(
+    scene: Scene, notes: Sequence[Note], seconds: float, pitched: bool, level: float
+) -> list[tuple[float, float, str]]:
+    dry, played = perform(scene.rng, notes, seconds, pitched, Style())
     response = scene.response(0.5, 3)
     scene.play(dry, response / np.sqrt((response**2).sum(0).mean()), 0, level)
-    return events
+    return [(x.start, x.end, NAMES[x.midi % 12] if pitched else notes[0].instrument) for x in played]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,7 +109,7 @@ class _Exercises:
         return encoding.FLAC.suffix, ""
 
 
-def _divided(notes: Sequence[Note], pitched: bool, seed: int) -> dict[str, list[list[Note]]]:
+def divided(notes: Sequence[Note], pitched: bool, seed: int) -> dict[str, list[list[Note]]]:
     """Pitches are tested on other instruments, and instruments on other recordings of them."""
     instruments = collections.defaultdict(list)
     for note in notes:
@@ -118,9 +142,9 @@ def simulate_music(
     notes = [note for note in notes if note.instrument in (instruments or names)]
     speakers = find_speakers(speech) if speech else []
     sounds = corpus.sounds_in(noise) if noise else []
-    divided = _divided(notes, labels == "pitch", seed)
+    shares = divided(notes, labels == "pitch", seed)
     maker = _Exercises(
-        divided,
+        shares,
         corpus.apportion(speakers, seed),
         corpus.apportion(sounds, seed),
         labels == "pitch",
@@ -128,5 +152,5 @@ def simulate_music(
     )
     settings = {"count": count, "seconds": seconds, "labels": labels, "seed": seed}
     settings |= {"notes": len(notes), "speakers": len(speakers), "noises": len(sounds)}
-    settings |= {split: [own[0].instrument for own in found] for split, found in divided.items()}
+    settings |= {split: [own[0].instrument for own in found] for split, found in shares.items()}
     corpus.write_corpus(out, maker, count, settings, "group")

@@ -175,4 +175,4 @@ def read_audio(root: str, pairs: dict[str, list[str]], layout: Layout) -> Source
 def read_recordings(
     root: str, pairs: dict[str, list[str]], coding: Coding, layout: Layout
 ) -> Source:
-    return events.source_of(_read(root, pairs, coding, layout), root, coding.scheme)
+    return events.source_of(_read(root, pairs, coding, layout), root, coding)

@@ -7,7 +7,9 @@ import numpy as np
 
 from mast_input import audio
 from mast_input.annotations import Span
+from mast_input.annotations.pitches import NOTE
 from mast_input.annotations.schemes import SCHEMES
+from mast_input.annotations.timeline import Coding
 from mast_input.catalog import Catalog, Clip
 from mast_input.errors import InputError
 from mast_input.sources.base import Files, Source
@@ -40,13 +42,15 @@ def raise_all(problems: Sequence[str]) -> None:
 
 
 def source_of(
-    recordings: Sequence[Recording], origin: str, scheme: int, official: bool = False
+    recordings: Sequence[Recording], origin: str, coding: Coding, official: bool = False
 ) -> Source:
     clips = [clip._replace(labels=[s.label for s in spans]) for _, clip, spans in recordings]
-    catalog = Catalog.of(clips, origin, SCHEMES.get(scheme, ()), official=official)
+    classes = (NOTE,) if coding.pitched else SCHEMES.get(coding.scheme, ())
+    catalog = Catalog.of(clips, origin, classes, official=official)
     index = {name: i for i, name in enumerate(catalog.classes)}
     events = [
-        np.array([(s.start, s.end, index[s.label]) for s in spans]).reshape(-1, 3)
+        np.array([(s.start, s.end, index[s.label], s.pitch) for s in spans]).reshape(-1, 4)
         for *_, spans in recordings
     ]
+    events = [rows if coding.pitched else rows[:, :3].copy() for rows in events]
     return Source(catalog, Files([path for path, *_ in recordings]), events=events)

@@ -166,7 +166,7 @@ def recordings_of(
         if spans or coding.overlapping:  # Only a detector learns from time without a label.
             recordings.append(events.Recording(path, own[0].clip, spans))
     events.raise_all(problems)
-    return events.source_of(recordings, origin, coding.scheme, official)
+    return events.source_of(recordings, origin, coding, official)
 
 
 def _coded(entries: Sequence[Entry], coding: Coding) -> list[Entry]:

@@ -19,22 +19,32 @@ class Outcome(NamedTuple):
     clip_scores: np.ndarray
 
 
-def _matches(found: np.ndarray, truth: np.ndarray, ends: bool) -> int:
-    """The most pairs whose onsets, and perhaps ends, agree. Both are in order of onset."""
+def neighbours(found: np.ndarray, truth: np.ndarray, reach: float) -> tuple[np.ndarray, np.ndarray]:
+    """The true and the found event of each pair whose onsets are near. `found` is in order."""
+    low, high = (np.searchsorted(found[:, START], truth[:, START] + x) for x in (-reach, reach))
+    rows = np.arange(len(truth)).repeat(high - low)
+    return rows, np.arange(len(rows)) - (np.cumsum(high - low) - high)[rows]
+
+
+def most_matches(rows: np.ndarray, columns: np.ndarray) -> int:
+    """How many of these pairs can hold at once, if no event is in two."""
     from scipy import sparse
 
-    low, high = (np.searchsorted(found[:, START], truth[:, START] + x) for x in (-0.21, 0.21))
-    rows = np.arange(len(truth)).repeat(high - low)
-    columns = np.arange(len(rows)) - (np.cumsum(high - low) - high)[rows]
+    if not len(rows):
+        return 0
+    graph = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)))
+    return int((sparse.csgraph.maximum_bipartite_matching(graph) >= 0).sum())
+
+
+def _matches(found: np.ndarray, truth: np.ndarray, ends: bool) -> int:
+    """The most pairs whose onsets, and perhaps ends, agree."""
+    rows, columns = neighbours(found, truth, COLLAR + 0.01)
     true, near = truth[rows], found[columns]
     agree = np.abs(true[:, START] - near[:, START]) <= COLLAR
     if ends:
         slack = np.maximum(COLLAR, _LENGTH_SHARE * (true[:, END] - true[:, START]))
         agree &= np.abs(true[:, END] - near[:, END]) <= slack
-    if not agree.any():
-        return 0
-    graph = sparse.csr_array((agree[agree], (rows[agree], columns[agree])))
-    return int((sparse.csgraph.maximum_bipartite_matching(graph) >= 0).sum())
+    return most_matches(rows[agree], columns[agree])
 
 
 def _seconds(events: np.ndarray) -> set[int]:

@@ -1,0 +1,18 @@
+"""The bundled note model: each sung or played note's onset, end and exact pitch.
+
+mast-jax simulate singing SPEECH TAKES --notes NOTES --count 4000
+python -m mast_jax.main --config notes --workdir DIR --config.data.path=TAKES
+
+Its model card names the data, and docs/results.md gives its time and scores.
+"""
+
+from ml_collections import ConfigDict
+
+from mast_jax.config import build
+
+
+def get_config() -> ConfigDict:
+    config = build({"task": "transcription"})
+    config.optimizer.update(name="muon", learning_rate=4e-3, warmup=0.02)
+    config.train.update(steps=8000, batch_size=8, log_every=100, eval_every=2000)
+    return config

@@ -1,0 +1,1 @@
+"""Transcription: notes with an onset, an end and a pitch between the semitones."""
