@@ -11,6 +11,7 @@ from mast_jax.checkpoints.folder import SavedModel
 from mast_jax.tasks.base import of_model
 
 _BUNDLED = {"builtin:voices": Path(__file__).parent.parent / "lessons" / "voices"}
+_BUNDLED["builtin:notes"] = Path(__file__).parent.parent / "bundled" / "notes"
 
 
 def read_checkpoint(path: epath.Path) -> SavedModel:

@@ -3,7 +3,8 @@
 import argparse
 import collections
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from mast_input.errors import InputError
@@ -23,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--pictures", metavar="DIR", help="draw each file's segments over its spectrogram, as PNG"
     )
+    parser.add_argument("--midi", metavar="DIR", help="write each file's notes as a MIDI file")
 
 
 def _clock(seconds: float) -> str:
@@ -40,6 +42,8 @@ def _print_table(results: Iterable[dict[str, Any]]) -> None:
         for segment in result.get("segments", ()):
             times = f"{_clock(segment['start'])} to {_clock(segment['end'])}"
             name = common.printable(segment["label"])
+            if "cents" in segment:
+                name = f"{name:3}  {segment['cents']:+3} cents"
             if "syllable" in segment:
                 name = f"{name:2}  {segment['syllable']:3}  {segment['length']:.2f} s"
             print(f"  {times}  {segment['score']:6.1%}  {name}")
@@ -54,16 +58,39 @@ def _print_csv(results: Iterable[dict[str, Any]], columns: Sequence[str]) -> Non
         print(write_table([[result["file"], *row] for row in rows]), end="")
 
 
-def _drawn(results: Iterable[dict[str, Any]], folder: str, track: int) -> Iterator[dict[str, Any]]:
+def _write_midi(path: os.PathLike[str], notes: Iterable[Mapping[str, Any]]) -> None:
+    """A file that differs is kept, as it may hold someone's corrections."""
+    from mast_input import files
+    from mast_input.annotations.midi import to_midi_file
+
+    content = to_midi_file((note["start"], note["end"], note["pitch"]) for note in notes)
+    if files.locate(path).exists() and files.read_bytes(path) != content:
+        raise InputError(f"{path}: exists with other notes; move it, or choose another folder")
+    with files.writing(path) as draft:
+        draft.write_bytes(content)
+
+
+def _with_files(
+    results: Iterable[dict[str, Any]], options: argparse.Namespace, failures: list[InputError]
+) -> Iterator[dict[str, Any]]:
+    """Writes each result's MIDI file and pictures as it passes."""
     from mast_input.files import locate
-    from mast_jax.evaluation.event_picture import write_picture
 
     used: collections.Counter[str] = collections.Counter()
     for result in results:
         name = os.path.basename(result["file"])
         used[name.casefold()] += 1
-        repeat = f".{used[name.casefold()]}" if used[name.casefold()] > 1 else ""
-        write_picture(locate(folder) / f"{name}{repeat}.png", result, track)
+        name += f".{used[name.casefold()]}" if used[name.casefold()] > 1 else ""
+        if options.midi:
+            try:
+                _write_midi(locate(options.midi) / f"{name}.mid", result["segments"])
+            except InputError as error:
+                print(f"error: {error}", file=sys.stderr)
+                failures.append(error)
+        if options.pictures:
+            from mast_jax.evaluation.event_picture import write_pictures
+
+            write_pictures(locate(options.pictures) / name, result, options.track)
         yield result
 
 
@@ -78,10 +105,11 @@ def run(options: argparse.Namespace) -> int:
             model.predict_files(paths, options.track, options.timeline), len(paths), failures
         )
     )
-    if options.pictures:
-        if not columns:
-            raise InputError(f"--pictures: {options.model} scores whole clips; add --timeline")
-        results = _drawn(results, options.pictures, options.track)
+    if options.pictures and not columns:
+        raise InputError(f"--pictures: {options.model} scores whole clips; add --timeline")
+    if options.midi and "pitch" not in columns:
+        raise InputError(f"--midi: {options.model} gives no pitches, as builtin:notes does")
+    results = _with_files(results, options, failures)
     if options.format == "csv":
         _print_csv(results, columns)
     else:

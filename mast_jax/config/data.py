@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from ml_collections import ConfigDict
 
 from mast_input.annotations.timeline import Coding
+from mast_input.errors import InputError
 from mast_input.loading.splits import SplitRule
 from mast_input.sources import open_source
 from mast_input.sources.base import Source
@@ -47,4 +48,10 @@ def open_data(config: ConfigDict, path: str, unlabelled: bool = False) -> Source
     cut = None if task.timed else config.frontend.clip_seconds
     if cut and not task.needs_labels:
         return in_pieces(open_source(path, coding, cut, layout, data.track, any_audio=True), cut)
-    return open_source(path, coding, cut, layout, data.track, unlabelled)
+    source = open_source(path, coding, cut, layout, data.track, unlabelled)
+    if task.pitched and source.events is None:
+        raise InputError(
+            f"{path}: has no annotated notes; put a MIDI file, or a text file of start, end and"
+            " pitch, beside each recording"
+        )
+    return source

@@ -1,4 +1,4 @@
-"""Label files: plain text, tables, and those of Audacity, Praat, ELAN, Raven and RTTM."""
+"""Label files: plain text, tables, MIDI, and those of Audacity, Praat, ELAN, Raven and RTTM."""
 
 import logging
 import os
@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping
 from mast_input.annotations import elan, lines, praat, tabular
 from mast_input.annotations.spans import Span as Span
 from mast_input.annotations.spans import unescaped
+from mast_input.audio.midi import SUFFIXES as MIDI_SUFFIXES
 from mast_input.catalog import standard_text
 from mast_input.errors import InputError, some
 from mast_input.files import read_text
@@ -25,8 +26,12 @@ def recording_stem(path: str) -> str:
     return standard_text(_RAVEN.sub("", os.path.splitext(path)[0]))
 
 
-def _read(path: str, recording: str, headers: Mapping[str, str]) -> Iterator[Span]:
+def _read(path: str, recording: str, headers: Mapping[str, str], pitched: bool) -> Iterator[Span]:
     suffix = os.path.splitext(path)[1].lower()
+    if suffix in MIDI_SUFFIXES:
+        from mast_input.annotations.midi import read_midi
+
+        return read_midi(path)
     if suffix == ".eaf":
         return elan.read_elan(path, recording)
     text = read_text(path)
@@ -36,7 +41,7 @@ def _read(path: str, recording: str, headers: Mapping[str, str]) -> Iterator[Spa
         return lines.read_rttm(path, text, recording)
     try:
         if not _FIRST_ROW.match(text):  # Else a label may look like anything, even a header.
-            return iter(list(tabular.read_tabular(path, recording, headers)))
+            return iter(list(tabular.read_tabular(path, recording, headers, pitched)))
     except NoHeaderError:
         pass
     return lines.read_lines(path, text, recording)
@@ -61,13 +66,16 @@ def read_annotations(
     tiers: Collection[str] = (),
     headers: Mapping[str, str] | None = None,
     recording: str = "",
+    pitched: bool = False,
 ) -> list[Span]:
     """The labelled stretches and points of a file, in order.
 
     A file with several tiers needs `tiers`. `headers` names columns that have unusual ones, and
-    `recording` is the name of the file that is described, by default this file's own.
+    `recording` is the name of the file that is described, by default this file's own. With
+    `pitched`, a table's column of pitches gives the labels.
     """
-    found = list(_read(path, recording or os.path.basename(recording_stem(path)), headers or {}))
+    recording = recording or os.path.basename(recording_stem(path))
+    found = list(_read(path, recording, headers or {}, pitched))
     spans = [s._replace(label=unescaped(s.label), tier=standard_text(s.tier)) for s in found]
     spans = [span for span in spans if span.label]
     if found and not spans:

@@ -19,6 +19,7 @@ LABELS = (
     *("label", "labels", "activity", "code", "class", "category", "eventlabel", "eventlabels"),
     *("annotation", "species", "commonname", "speciescode", "classname", "scenelabel", "event"),
 )
+_PITCHES = {"label": ("pitch", "midi", "midipitch", "midinote", "notenumber", "note", "notename")}
 _COLUMNS = {
     **times.COLUMNS,
     "label": LABELS,
@@ -72,7 +73,7 @@ def _label_columns(table: Table, rows: Sequence[list[str]], chosen: bool) -> lis
     return words or (others if "selection" not in table.columns else [])
 
 
-def read_tabular(path: str, recording: str, headers: Mapping[str, str]) -> Iterator[Span]:
+def read_tabular(path: str, recording: str, headers: Mapping[str, str], pitched: bool = False) -> Iterator[Span]:
     """Raises NoHeaderError unless a row names the columns of the times."""
     table = open_table(path, renamed(_COLUMNS, headers), *_ENOUGH)
     for column in ("label", "tier", *times.COLUMNS):
@@ -80,6 +81,8 @@ def read_tabular(path: str, recording: str, headers: Mapping[str, str]) -> Itera
             raise InputError(f"{path}: has no column {headers[column]!r}, which data.columns names")
     rows, read_times = list(table.rows), times.Times(table.headers)
     labels = _label_columns(table, [cells for _, cells in rows], bool(headers.get("label")))
+    if pitched and not headers.get("label"):
+        labels = find_columns(table.header, _PITCHES).get("label", labels)[:1]
     names = [cells[table.columns["path"]] if "path" in table.columns else "" for _, cells in rows]
     check_raven(path, table.headers, len(set(names)))
     own, seen = names_of(path, names, recording), set()

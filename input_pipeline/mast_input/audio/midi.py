@@ -5,13 +5,14 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from mast_input.errors import InputError, first_line
 
 RATE, MAX_MINUTES, MAX_BYTES = 44_100, 60, 10_000_000
+SUFFIXES = (".mid", ".midi")
 _USUAL = ("/usr/share/sounds/sf2/default-GM.sf2", "/usr/share/soundfonts/default.sf2")
 _RING = 1.0  # Seconds that the last notes may sound on.
 
@@ -28,19 +29,22 @@ def _soundfont() -> str:
     )
 
 
-def length(file: BinaryIO) -> float:
-    """Checks the file, and gives its seconds."""
-    try:
-        import mido
-    except ImportError:
-        raise InputError("a MIDI file holds notes; install mast-jax's midi extra") from None
+def read_messages(file: BinaryIO) -> list[Any]:
+    """Those of all the tracks in order, each with its seconds since the one before."""
+    import mido
+
     if file.seek(0, os.SEEK_END) > MAX_BYTES:
         raise InputError(f"is larger than the limit of {MAX_BYTES // 10**6} MB for MIDI")
     file.seek(0)
     try:
-        messages = list(mido.MidiFile(file=file, clip=True))
+        return list(mido.MidiFile(file=file, clip=True))
     except Exception as error:  # Its parser raises whatever it meets.
         raise InputError(f"cannot be read as MIDI ({first_line(error)})") from None
+
+
+def length(file: BinaryIO) -> float:
+    """Checks the file, and gives its seconds."""
+    messages = read_messages(file)
     if not any(message.type == "note_on" for message in messages):
         raise InputError("the MIDI file holds no notes")
     if (seconds := sum(message.time for message in messages)) > MAX_MINUTES * 60:

@@ -56,7 +56,7 @@ def _read_folder(
         if len(versions) > 1:
             raise InputError(f"{root}: holds several datasets; name one, as {versions[-1][:-18]}")
         return open_source(os.path.dirname(versions[0]))
-    pairs = annotated.pair_files(files)
+    pairs = annotated.pair_files(files, coding.pitched)
     say_passed_over(root, files)
     if not annotated.is_annotated(pairs) or folder_tables.is_one_for_all(pairs, layout):
         try:

@@ -31,8 +31,22 @@ _FOLDER_NOTES = "annotations0"  # The classroom paper's name, for a folder with 
 _TIMED = re.compile(r'\d"?[ \t,;]+"?\d[\d:.,]*"?([ \t,;]|$)', re.MULTILINE)  # Two times in a row.
 
 
-def pair_files(files: Sequence[str]) -> dict[str, list[str]]:
-    """Each recording, with the annotation files that share its name."""
+def _scores(recordings: Sequence[str]) -> dict[str, list[str]]:
+    """The MIDI files in the recordings' folders, which `walk` leaves out, by their stems."""
+    found = collections.defaultdict(list)
+    for folder in set(map(os.path.dirname, recordings)):
+        for name in sorted(os.listdir(folder)):
+            if name.lower().endswith(audio.midi.SUFFIXES):
+                path = os.path.join(folder, name)
+                found[annotations.recording_stem(path)].append(path)
+    return found
+
+
+def pair_files(files: Sequence[str], pitched: bool = False) -> dict[str, list[str]]:
+    """Each recording, with the annotation files that share its name.
+
+    If it has none and the labels are `pitched`, a MIDI file of its name serves.
+    """
     notes = collections.defaultdict(list)
     for path in files:
         if path.lower().endswith(annotations.SUFFIXES):
@@ -40,11 +54,14 @@ def pair_files(files: Sequence[str]) -> dict[str, list[str]]:
     recordings = [path for path in files if audio.is_audio(os.path.basename(path))]
     company = collections.Counter(map(os.path.dirname, recordings))
 
+    scores = _scores(recordings) if pitched else {}
+
     def beside(path: str) -> list[str]:
         folder = os.path.dirname(path)
         own, common = os.path.splitext(path)[0], os.path.join(folder, _FOLDER_NOTES)
         stems = (own, path, common) if company[folder] == 1 else (own, path)
-        return next(filter(None, (notes.get(standard_text(stem)) for stem in stems)), [])
+        found = (kind.get(standard_text(stem)) for kind in (notes, scores) for stem in stems)
+        return next(filter(None, found), [])
 
     return {path: beside(path) for path in recordings}
 
@@ -133,7 +150,7 @@ def _read(
             continue
         try:
             name = os.path.basename(path)
-            found = annotations.read_annotations(notes[0], coding.tiers, layout.columns, name)
+            found = annotations.read_annotations(notes[0], coding.tiers, layout.columns, name, coding.pitched)
             # A recording without events is a fair example for a detector.
             if not coding.overlapping and all(span.start == span.end for span in found):
                 problems.append(f"{notes[0]}: labels no stretch of time")

@@ -197,10 +197,11 @@ def walk(folder: str, above: frozenset[str] = frozenset()) -> Iterator[str]:
     with os.scandir(folder) as scan:
         entries = sorted((e.name, e.is_dir()) for e in scan if not is_hidden(e.name))
     # MIDI beside a recording of the same name is its score, and no further recording.
-    scores = {name for name, _ in entries if name.lower().endswith((".mid", ".midi"))}
+    scores = {name for name, _ in entries if name.lower().endswith(audio.midi.SUFFIXES)}
     if scores:
         stems = {name: standard_text(os.path.splitext(name)[0]) for name, _ in entries}
-        heard = {stems[name] for name in stems.keys() - scores if audio.is_audio(name)}
+        sounds = [name for name in stems.keys() - scores if audio.is_audio(name)]
+        heard = {stem for name in sounds for stem in (stems[name], standard_text(name))}
         entries = [e for e in entries if e[0] not in scores or stems[e[0]] not in heard]
     for name, is_folder in entries:
         if is_folder:
