@@ -47,9 +47,14 @@ def scores(found: Sequence[Any], paths: Sequence[str]) -> np.ndarray:
 
     rows = []
     for notes, path in zip(found, paths, strict=True):
-        true, notes = np.loadtxt(Path(path).with_suffix(".txt"), ndmin=2), np.reshape(notes, (-1, 3))
+        true, notes = (
+            np.loadtxt(Path(path).with_suffix(".txt"), ndmin=2),
+            np.reshape(notes, (-1, 3)),
+        )
         both = true[:, :2], to_hertz(true[:, 2]), notes[:, :2], to_hertz(notes[:, 2])
-        pitched = (transcription.precision_recall_f1_overlap(*both, offset_ratio=x) for x in (None, 0.2))
+        pitched = (
+            transcription.precision_recall_f1_overlap(*both, offset_ratio=x) for x in (None, 0.2)
+        )
         rows.append([x[2] for x in (transcription.onset_precision_recall_f1(*both[::2]), *pitched)])
     return np.mean(rows, 0)
 

@@ -1,6 +1,6 @@
 """The bundled note model: each sung or played note's onset, end and exact pitch.
 
-mast-jax simulate singing SPEECH TAKES --notes NOTES --count 4000
+mast-jax simulate singing SPEECH TAKES --notes NOTES --count 3000
 python -m mast_jax.main --config notes --workdir DIR --config.data.path=TAKES
 
 Its model card names the data, and docs/results.md gives its time and scores.
@@ -14,5 +14,5 @@ from mast_jax.config import build
 def get_config() -> ConfigDict:
     config = build({"task": "transcription"})
     config.optimizer.update(name="muon", learning_rate=4e-3, warmup=0.02)
-    config.train.update(steps=8000, batch_size=8, log_every=100, eval_every=2000)
+    config.train.update(steps=5000, batch_size=8, log_every=100, eval_every=5000)
     return config

@@ -87,9 +87,13 @@ def _page(prediction: Mapping[str, Any], padded: np.ndarray, first: float) -> Fi
 
 
 def write_pictures(stem: epath.Path, prediction: Mapping[str, Any], track: int = 0) -> None:
-    """`STEM.png` shows the first `PAGE_SECONDS` in rows, and `STEM.page2.png` and so on the rest."""
+    """`STEM.png` shows the first `PAGE_SECONDS`, and `STEM.page2.png` and so on the rest."""
     sound, size = audio.stream(prediction["file"], _RATE, track=track), PAGE_SECONDS * _RATE
-    for index, (padded, left) in enumerate(chunks(sound, size, _WINDOW // 2, "constant", "constant")):
+    for index, (padded, left) in enumerate(
+        chunks(sound, size, _WINDOW // 2, "constant", "constant")
+    ):
         if left >= 2 * _HOP or not index:
-            figure = _page(prediction, padded[: max(left, 2 * _HOP) + _WINDOW], index * PAGE_SECONDS)
+            figure = _page(
+                prediction, padded[: max(left, 2 * _HOP) + _WINDOW], index * PAGE_SECONDS
+            )
             save(figure, stem.parent / f"{stem.name}{f'.page{index + 1}' * bool(index)}.png")

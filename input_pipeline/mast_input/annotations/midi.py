@@ -91,5 +91,7 @@ def to_midi_file(notes: Iterable[tuple[float, float, float]]) -> bytes:
     for tick, message in sorted(timed, key=lambda pair: pair[0]):
         message.time, now = tick - now, tick
         track.append(message)
-    mido.MidiFile(type=0, ticks_per_beat=_TICKS // 2, tracks=[track]).save(file=(out := io.BytesIO()))
+    mido.MidiFile(type=0, ticks_per_beat=_TICKS // 2, tracks=[track]).save(
+        file=(out := io.BytesIO())
+    )
     return out.getvalue()

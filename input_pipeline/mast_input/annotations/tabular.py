@@ -73,7 +73,9 @@ def _label_columns(table: Table, rows: Sequence[list[str]], chosen: bool) -> lis
     return words or (others if "selection" not in table.columns else [])
 
 
-def read_tabular(path: str, recording: str, headers: Mapping[str, str], pitched: bool = False) -> Iterator[Span]:
+def read_tabular(
+    path: str, recording: str, headers: Mapping[str, str], pitched: bool = False
+) -> Iterator[Span]:
     """Raises NoHeaderError unless a row names the columns of the times."""
     table = open_table(path, renamed(_COLUMNS, headers), *_ENOUGH)
     for column in ("label", "tier", *times.COLUMNS):

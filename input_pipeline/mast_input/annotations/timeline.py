@@ -40,9 +40,7 @@ class Coding:
         scheme = classes_of(self.scheme) if self.scheme else {}
         strict = classes and not scheme and not self.pitched
         for span in spans:
-            label = classes.get(
-                span.label.casefold(), None if strict else span.label
-            )
+            label = classes.get(span.label.casefold(), None if strict else span.label)
             if label is None:
                 problems.append(f"{span.place}: {span.label!r} is not in data.label_map")
             elif label and scheme and label.casefold() not in scheme:

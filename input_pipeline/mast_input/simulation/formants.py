@@ -22,7 +22,7 @@ class _Consonant(NamedTuple):
     voicing: _Range
     muffling: _Range = (15, 30)  # What is lost above the first formant.
     hiss: _Range = (_OFF, _OFF)
-    hiss_hertz: _Range = (2000, 6000)
+    hertz: _Range = (2000, 6000)  # Where the hiss is loudest.
     burst: _Range = (0, 0)  # The seconds of a plosive's hiss, which then fills no more.
     release: _Range = (0.008, 0.03)  # The seconds in which the vowel takes over.
 
@@ -38,20 +38,26 @@ _VOWELS = {
     "m": (260, 1100, 2400),
 }
 _CONSONANTS = {
-    "d": _Consonant((280, 1600, 2600), (0.05, 0.16), (-50, -10), hiss=(-26, -6), burst=(0.008, 0.025)),
-    "b": _Consonant((260, 900, 2300), (0.05, 0.14), (-45, -8), hiss=(-35, -15), burst=(0.005, 0.015)),
+    "d": _Consonant(
+        (280, 1600, 2600), (0.05, 0.16), (-50, -10), hiss=(-26, -6), burst=(0.008, 0.025)
+    ),
+    "b": _Consonant(
+        (260, 900, 2300), (0.05, 0.14), (-45, -8), hiss=(-35, -15), burst=(0.005, 0.015)
+    ),
     "t": _Consonant((350, 1700, 2700), (0.09, 0.2), (-60, -35), hiss=(-22, -4), burst=(0.03, 0.09)),
-    "m": _Consonant((250, 1100, 2300), (0.05, 0.17), (-9, 1), (5, 24)),
+    "m": _Consonant((250, 1100, 2300), (0.05, 0.17), (-8, 2), (3, 22)),
     "n": _Consonant((260, 1500, 2600), (0.04, 0.15), (-9, 0), (5, 22)),
-    "l": _Consonant((320, 1400, 2750), (0.04, 0.15), (-11, -1), (2, 16)),
+    "l": _Consonant((320, 1400, 2750), (0.04, 0.15), (-10, 1), (1, 15)),
     "r": _Consonant((320, 1100, 1750), (0.05, 0.16), (-14, -2), (3, 20), release=(0.02, 0.07)),
     "w": _Consonant((300, 680, 2300), (0.05, 0.13), (-10, -2), (3, 15), release=(0.03, 0.07)),
     "f": _Consonant((350, 1100, 2400), (0.07, 0.19), (-55, -22), hiss=(-42, -18)),
-    "s": _Consonant((330, 1550, 2650), (0.08, 0.22), (-60, -25), hiss=(-26, -2), hiss_hertz=(4500, 7500)),
-    "x": _Consonant((300, 2000, 2800), (0.08, 0.22), (-60, -25), hiss=(-20, 0), hiss_hertz=(3000, 5500)),
+    "s": _Consonant(
+        (330, 1550, 2650), (0.08, 0.22), (-60, -25), hiss=(-26, -2), hertz=(4500, 7500)
+    ),
+    "x": _Consonant((300, 2000, 2800), (0.08, 0.22), (-60, -25), hiss=(-20, 0), hertz=(3000, 5500)),
     "h": _Consonant((550, 1400, 2500), (0.05, 0.14), (-35, -12), (0, 12), (-30, -14), (900, 2500)),
     "'": _Consonant((550, 1400, 2500), (0.03, 0.12), (-45, -10), (0, 10)),  # A glottal stop.
-}  # fmt: skip
+}
 _SOLFEGE = (
     *("do", "do", "dou", "duo", "re", "rei", "lai", "ruai", "mi", "mi", "mi", "fa", "fa"),
     *("so", "sou", "suo", "la", "la", "la", "xi", "si", "ti"),
@@ -101,12 +107,18 @@ def _resonances(rng: np.random.Generator, formants: np.ndarray, scale: float) ->
 def articulate(
     rng: np.random.Generator, slots: Sequence[Slot], count: int
 ) -> tuple[np.ndarray, np.ndarray, list[Sung]]:
-    """The envelopes of the harmonics and of the noise, and the notes that they sing."""
+    """The envelopes of the harmonics and of the noise, and the notes that they sing.
+
+    A note begins once its vowel has taken over from the consonant.
+    """
     lyrics, pace, detached = _lyrics(rng, slots), rng.uniform(0.7, 1.2), rng.random() < 0.2
     accent = {name: np.array(x) * rng.uniform(0.9, 1.1, 3) for name, x in _VOWELS.items()}
     leads = [
-        0 if text[0] == "-" else rng.uniform(*_CONSONANTS[text[0]].seconds) * pace for text in lyrics
+        0 if text[0] == "-" else rng.uniform(*_CONSONANTS[text[0]].seconds) * pace
+        for text in lyrics
     ]
+    for i in range(len(slots)):  # A phrase's first consonant has time to spare.
+        leads[i] *= 1 if i and slots[i - 1].joined else rng.uniform(1, 1.6)
     shapes: list[Sequence[float]] = []  # A time and three formants.
     voicing: list[Sequence[float]] = [(-1, _OFF, 0)]  # A time, a level and a muffling.
     hisses: list[Sequence[float]] = [(-1, _OFF, 4000)]  # A time, a level and a frequency.
@@ -116,7 +128,7 @@ def articulate(
         rest = rng.uniform(0.1, 0.4) * length if detached and next_lead else 0
         end = slot.end - (min(next_lead + rest, 0.55 * length) if slot.joined else 0.1 * length)
         begin, hummed = max(start - lead, free), 18 * (text[1] == "m")
-        glide = min(rng.uniform(0.03, 0.09), (end - start) / 3)
+        glide = release = min(rng.uniform(0.03, 0.09), (end - start) / 3)
         if consonant := _CONSONANTS.get(text[0]):
             level, muffling, hiss, hertz, burst, release = (rng.uniform(*x) for x in consonant[2:])
             closed, release = min(begin + 0.02, start), min(release, glide * 1.5)
@@ -144,9 +156,11 @@ def articulate(
             voicing += [(end - fade, 0, hummed), (end, -12, hummed + rng.uniform(0, 14))]
             voicing.append((free := end + rng.uniform(0.03, 0.1), -50, 20))
             voicing.append((free + 0.01, _OFF, 20))
-        notes.append(Sung(start, end, slot.pitch))
+        notes.append(Sung(start + 0.008 + 0.4 * release, end + 0.012, slot.pitch))
     # Higher voices have shorter vocal tracts.
-    scale = np.interp(np.mean([s.pitch for s in slots]), (48, 72), (1, 1.25)) * rng.uniform(0.92, 1.1)
+    scale = np.interp(np.mean([s.pitch for s in slots]), (48, 72), (1, 1.25)) * rng.uniform(
+        0.92, 1.1
+    )
     formants = ndimage.gaussian_filter1d(_track(shapes, count), 1.2, axis=1)
     formants *= np.exp(0.02 * wander(rng, count, FRAMES / 6))[:, None]
     (level, muffling), (hiss, hertz) = _track(voicing, count), _track(hisses, count)

@@ -75,7 +75,9 @@ def _melody(
     dry, played = perform(scene.rng, notes, seconds, pitched, Style())
     response = scene.response(0.5, 3)
     scene.play(dry, response / np.sqrt((response**2).sum(0).mean()), 0, level)
-    return [(x.start, x.end, NAMES[x.midi % 12] if pitched else notes[0].instrument) for x in played]
+    return [
+        (x.start, x.end, NAMES[x.midi % 12] if pitched else notes[0].instrument) for x in played
+    ]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,7 +19,7 @@ from mast_input.simulation.songs import Sung
 from mast_input.simulation.speech import RATE, Speaker, find_speakers
 from mast_input.simulation.vocoder import FRAMES, HERTZ, Voice
 
-_KINDS = {"sung": 0.53, "played": 0.33, "spoken": 0.12, "empty": 0.02}
+_KINDS = {"sung": 0.47, "played": 0.37, "spoken": 0.15, "empty": 0.01}
 _FEWEST_SYLLABLES = 4
 
 
@@ -54,7 +54,9 @@ def sing(
     level = songs.dynamics(rng, sung, count)[:, None]
     # A softer voice is duller, and no spectrum stands still.
     colour = level * (1 + rng.uniform(0, 0.3) * np.log2(np.maximum(HERTZ / 500, 1)))
-    unrest = ndimage.zoom(rng.normal(0, rng.uniform(0.3, 2), (count // 12 + 2, 16)), (12, 6), order=1)
+    unrest = ndimage.zoom(
+        rng.normal(0, rng.uniform(0.3, 2), (count // 12 + 2, 16)), (12, 6), order=1
+    )
     voice = Voice(harmonics + colour + unrest[:count], noise + level, pitch)
     dry = _levelled(vocoder.synthesise(rng, voice))
     _breaths(rng, sung, dry)
@@ -109,8 +111,12 @@ class _Takes:
         return played
 
     def __call__(self, rng: np.random.Generator, split: str, stem: str) -> tuple[str, str]:
-        scene = Scene(rng, Room.draw(rng, RATE, rng.random() < 0.75), self.seconds, self.noise[split])
-        speaker, other = (self.speakers[split][i] for i in rng.integers(len(self.speakers[split]), size=2))
+        scene = Scene(
+            rng, Room.draw(rng, RATE, rng.random() < 0.75), self.seconds, self.noise[split]
+        )
+        speaker, other = (
+            self.speakers[split][i] for i in rng.integers(len(self.speakers[split]), size=2)
+        )
         kind, found = rng.choice(list(_KINDS), p=list(_KINDS.values())), []
         farthest = rng.choice([0.4, 3], p=(0.75, 0.25))
         if kind == "played" and self.instruments:
@@ -134,7 +140,9 @@ class _Takes:
         return encoding.FLAC.suffix, ""
 
 
-def _place(scene: Scene, dry: np.ndarray, nearest: float, farthest: float, level: float = 0) -> None:
+def _place(
+    scene: Scene, dry: np.ndarray, nearest: float, farthest: float, level: float = 0
+) -> None:
     """Near the microphone, the room is fainter than its geometry alone would make it."""
     response = scene.response(nearest, farthest)
     if farthest < 1:
@@ -152,7 +160,9 @@ def simulate_singing(
     played = notes.find_notes(instruments) if instruments else []
     sounds = corpus.sounds_in(noise) if noise else []
     divided = music.divided(played, True, seed) if played else {}
-    maker = _Takes(corpus.apportion(speakers, seed), divided, corpus.apportion(sounds, seed), seconds)
+    maker = _Takes(
+        corpus.apportion(speakers, seed), divided, corpus.apportion(sounds, seed), seconds
+    )
     settings = {"kind": "singing", "count": count, "seconds": seconds, "seed": seed}
     settings |= {"notes": len(played), "speakers": len(speakers), "noises": len(sounds)}
     settings |= {split: [own[0].instrument for own in found] for split, found in divided.items()}

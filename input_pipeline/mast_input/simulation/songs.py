@@ -63,13 +63,13 @@ def intone(
     The voice glides between notes, scoops up to them, drifts, has vibrato and falls at the end.
     """
     time, knots = np.arange(count) / FRAMES, [(-1.0, notes[0].pitch)]
-    scooping, wobble = rng.uniform(0.1, 1), np.exp(rng.uniform(-2.6, -1.1))
+    scooping, wobble = rng.uniform(0.1, 1), np.exp(rng.uniform(-2.6, -0.9))
     vibrato = rng.uniform(0.1, 0.8) if rng.random() < 0.35 else 0.03
     bends, depth = np.zeros(count), np.zeros(count)
     for note in notes:
         own, length = slice(int(note.start * FRAMES), int(note.end * FRAMES)), note.end - note.start
-        late = min(rng.uniform(0, 0.07), length / 3)
-        slope = rng.normal(0, wobble)
+        late = min(rng.uniform(-0.015, 0.06), length / 3)
+        slope = rng.normal(0, 1.3 * wobble)
         knots += [(note.start + late, note.pitch - slope), (note.end - 0.03, note.pitch + slope)]
         if rng.random() < scooping:
             pace = min(rng.uniform(0.02, 0.11), length / 3.5)

@@ -14,6 +14,7 @@ from mast_input.simulation.vocoder import FRAMES, HERTZ, SILENT, Voice
 
 _SONOROUS = (HERTZ > 450) & (HERTZ < 3500)
 _LEAD, _TAIL, _EDGE = 18, 8, 4  # Frames: before a vowel, after it, and unstretched at its ends.
+_SETTLING = 0.016  # Seconds from a vowel's steepest slope to where a listener puts its edge.
 _MOST_FILES, _MOST_PHRASES = 4, 4
 
 
@@ -44,7 +45,9 @@ def find_syllables(voice: Voice) -> list[Syllable]:
     level = np.maximum(level, level.max() - 35)
     slope, found = np.gradient(10 ** (level / 60)), []
     peaks, _ = signal.find_peaks(level, level.max() - 14, prominence=7)
-    troughs = [a + level[a:b].argmin() for a, b in zip([0, *peaks], [*peaks, len(level)], strict=True)]
+    troughs = [
+        a + level[a:b].argmin() for a, b in zip([0, *peaks], [*peaks, len(level)], strict=True)
+    ]
     for peak, low, high in zip(peaks, troughs, troughs[1:], strict=False):
         start, end = low + slope[low:peak].argmax(), peak + slope[peak : high + 1].argmin()
         if not 2 * _EDGE + 2 <= end - start <= 45:
@@ -90,10 +93,12 @@ def articulate(
         part = _read(envelopes, np.interp(frames, times, places))
         # Each fades under its neighbour, and a sung vowel is steadier than a spoken one.
         part -= 7 * np.maximum(begin - frames, 0)[:, None]
-        part -= 6 * np.maximum(frames - min(end + tail, stop - 3 if slot.joined else count), 0)[:, None]
+        part -= (
+            6 * np.maximum(frames - min(end + tail, stop - 3 if slot.joined else count), 0)[:, None]
+        )
         inside = np.interp(frames, times[1:5], (0, 1, 1, 0))
         part -= (0.7 * inside * _decibels(part[0]))[:, None]
         both[:, frames] = np.maximum(both[:, frames], part)
-        notes.append(Sung(slot.start, end / FRAMES, slot.pitch))
+        notes.append(Sung(slot.start + _SETTLING, end / FRAMES + _SETTLING, slot.pitch))
         free = end
     return both[0] + 10, both[1] + 10, notes

@@ -150,7 +150,9 @@ def _read(
             continue
         try:
             name = os.path.basename(path)
-            found = annotations.read_annotations(notes[0], coding.tiers, layout.columns, name, coding.pitched)
+            found = annotations.read_annotations(
+                notes[0], coding.tiers, layout.columns, name, coding.pitched
+            )
             # A recording without events is a fair example for a detector.
             if not coding.overlapping and all(span.start == span.end for span in found):
                 problems.append(f"{notes[0]}: labels no stretch of time")

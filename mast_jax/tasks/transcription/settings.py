@@ -10,7 +10,11 @@ class Decoding(Settings, section="model"):
         0.4, "The least score of a note", between(0.05, 1), saved=True, fixed=False
     )
     sustain: float = setting(
-        0.5, "A note ends when it sounds less than this", between(0.05, 0.95), saved=True, fixed=False
+        0.5,
+        "A note ends when it sounds less than this",
+        between(0.05, 0.95),
+        saved=True,
+        fixed=False,
     )
 
 

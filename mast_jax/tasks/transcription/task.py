@@ -56,7 +56,9 @@ class Transcription(Options, TimedTask):
         return Windows(np.zeros(1, int), np.ones(1), samples, {"notes": notes})
 
     def _notes(self, windows: Windows) -> np.ndarray:
-        notes = (windows if "notes" in windows.outputs else self.summary([windows])).outputs["notes"]
+        notes = (windows if "notes" in windows.outputs else self.summary([windows])).outputs[
+            "notes"
+        ]
         return np.column_stack([notes[:, :2].round(3), notes[:, 2].round(2), notes[:, 3].round(6)])
 
     def clip_scores(self, windows: Windows) -> np.ndarray:

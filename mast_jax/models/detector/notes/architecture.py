@@ -55,4 +55,4 @@ class NoteYolo(Options, StagedArchitecture):
 
     def layers(self) -> list[Layer]:
         stages = "stem", "lower0", "lower1", "trunk"
-        return [*map(Layer, stages, range(4)), Layer("", 4), Layer("head", 4)]
+        return [*map(Layer, stages, range(4), strict=True), Layer("", 4), Layer("head", 4)]

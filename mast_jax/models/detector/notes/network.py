@@ -34,7 +34,7 @@ _AFTER_TRUNK = ((-3, 0), (2, 0), (3, -1), (3, 1)), ((-1, 0), (1, 0), (5, 0), (-6
 
 
 class Cells(NamedTuple):
-    """Each is (batch, frames, rows). A note's box reaches from its onset for as long as it sounds."""
+    """Each is (batch, frames, rows). A note's box lasts from its onset while it sounds."""
 
     onset: Array  # The logit that a note begins within a cell of here,
     sounding: Array  # and that one sounds.
