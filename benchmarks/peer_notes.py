@@ -5,9 +5,11 @@ each file and each setting, rows of start, end, key, and key plus mean bend.
 """
 
 import json
+import os
 import sys
 
 import numpy as np
+import onnxruntime
 from basic_pitch import FilenameSuffix, build_icassp_2022_model_path, inference, note_creation
 
 _FRAMES = 22050 / 256  # A second's.
@@ -23,8 +25,11 @@ def notes(outputs: dict[str, np.ndarray], onset: float, frame: float, ms: float)
 
 
 if __name__ == "__main__":
-    model = inference.Model(build_icassp_2022_model_path(FilenameSuffix.onnx))
+    model = inference.Model(path := str(build_icassp_2022_model_path(FilenameSuffix.onnx)))
+    options = onnxruntime.SessionOptions()  # Its default would crowd a process that is pinned.
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    model.model = onnxruntime.InferenceSession(path, options)
     for line in sys.stdin:
         paths, settings = json.loads(line)
-        each = (inference.run_inference(path, model) for path in paths)
+        each = (inference.run_inference(name, model) for name in paths)
         print(json.dumps([[notes(x, *setting) for setting in settings] for x in each]), flush=True)

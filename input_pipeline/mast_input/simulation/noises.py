@@ -13,7 +13,7 @@ def gain(decibels: float) -> np.float32:
     return np.float32(10 ** (decibels / 20))
 
 
-def _unit(sound: np.ndarray) -> np.ndarray:
+def unit(sound: np.ndarray) -> np.ndarray:
     return (sound / (sound.std() + 1e-9)).astype(np.float32)
 
 
@@ -29,10 +29,10 @@ def coloured(rng: np.random.Generator, count: int, rate: int, ripple: float = 3.
     hertz = fft.rfftfreq(size, 1 / rate)
     spectrum = rng.standard_normal(2 * len(hertz), np.float32).view(np.complex64)
     spectrum *= _curve(rng, hertz, rng.uniform(-7, 0.5), ripple) * (hertz > 20)
-    return np.resize(_unit(fft.irfft(spectrum, size)), count)
+    return np.resize(unit(fft.irfft(spectrum, size)), count)
 
 
-def _wander(rng: np.random.Generator, count: int, spacing: float) -> np.ndarray:
+def wander(rng: np.random.Generator, count: int, spacing: float) -> np.ndarray:
     knots = rng.standard_normal(int(count / spacing) + 2)
     return np.interp(np.arange(count) / spacing, np.arange(len(knots)), knots).astype(np.float32)
 
@@ -47,8 +47,8 @@ def steady(rng: np.random.Generator, count: int, rate: int) -> np.ndarray:
             phase = 2 * np.pi * (pitch * harmonic * time % 1)
             sound += np.sin(phase, dtype=np.float32) * gain(rng.uniform(-30, 0))
     if rng.random() < 0.3:
-        sound *= np.exp(_wander(rng, size, rate * rng.uniform(0.03, 2)) * rng.uniform(0.05, 0.4))
-    return np.resize(_unit(sound), count)
+        sound *= np.exp(wander(rng, size, rate * rng.uniform(0.03, 2)) * rng.uniform(0.05, 0.4))
+    return np.resize(unit(sound), count)
 
 
 def _knocks(rng: np.random.Generator, rate: int) -> np.ndarray:
@@ -68,7 +68,7 @@ def _knocks(rng: np.random.Generator, rate: int) -> np.ndarray:
 def _rustle(rng: np.random.Generator, rate: int) -> np.ndarray:
     """Paper, clothing or a handled microphone when it is rough, and breath when it is smooth."""
     count = int(rng.uniform(0.2, 2.5) * rate)
-    roughness = _wander(rng, count, rate * np.exp(rng.uniform(-6, -2))) * rng.uniform(0, 1.3)
+    roughness = wander(rng, count, rate * np.exp(rng.uniform(-6, -2))) * rng.uniform(0, 1.3)
     sound = coloured(rng, count, rate, 7)
     sound = np.diff(sound, prepend=0) if rng.random() < 0.5 else sound
     return sound * np.exp(roughness) * np.hanning(count) ** rng.uniform(0.3, 1.5)
@@ -77,7 +77,7 @@ def _rustle(rng: np.random.Generator, rate: int) -> np.ndarray:
 def _squeak(rng: np.random.Generator, rate: int) -> np.ndarray:
     """A chair, a marker or a beep."""
     count = int(rng.uniform(0.05, 0.7) * rate)
-    glide = _wander(rng, count, rate * 0.1) * rng.choice([0, 0.1])
+    glide = wander(rng, count, rate * 0.1) * rng.choice([0, 0.1])
     phase = 2 * np.pi * np.cumsum(np.exp(rng.uniform(6.3, 7.8) + glide)) / rate
     tone = np.sin(phase) + rng.uniform(0, 0.6) * np.sin(2 * phase)
     return tone * np.hanning(count) ** 0.3
@@ -86,23 +86,23 @@ def _squeak(rng: np.random.Generator, rate: int) -> np.ndarray:
 def _handling(rng: np.random.Generator, rate: int) -> np.ndarray:
     """Seconds of thumps, wind and scraping, as when a microphone is moved or breathed on."""
     count = int(np.exp(rng.uniform(-1, 2.7)) * rate)
-    slow = _wander(rng, count, rate * rng.uniform(0.1, 1)) * rng.uniform(0.2, 1)
+    slow = wander(rng, count, rate * rng.uniform(0.1, 1)) * rng.uniform(0.2, 1)
     sound = np.zeros(count, np.float32)
     for corner, level in (rng.uniform(40, 500), 0), (rng.uniform(500, 3500), rng.uniform(-35, 0)):
         band = signal.butter(rng.integers(1, 3), corner, fs=rate, output="sos")
-        fast = _wander(rng, count, rate * np.exp(rng.uniform(-5.5, -1.5))) * rng.uniform(0.2, 1.2)
+        fast = wander(rng, count, rate * np.exp(rng.uniform(-5.5, -1.5))) * rng.uniform(0.2, 1.2)
         rough = coloured(rng, count, rate, 5) * np.exp(fast + slow)
-        sound += _unit(signal.sosfilt(band, rough)) * gain(level)
+        sound += unit(signal.sosfilt(band, rough)) * gain(level)
     return sound * np.hanning(count) ** 0.2
 
 
 def _machine(rng: np.random.Generator, rate: int) -> np.ndarray:
     """A motor, a pump or a fan: drifting tones and noise, which may throb."""
     count = int(rng.uniform(2, 12) * rate)
-    drift = _wander(rng, count, rate * rng.uniform(0.7, 6)) * rng.choice([0, 0.01, 0.06])
+    drift = wander(rng, count, rate * rng.uniform(0.7, 6)) * rng.choice([0, 0.01, 0.06])
     turns = np.cumsum(np.exp(rng.uniform(3.2, 6.5) + drift), dtype=np.float64) / rate
     cycle = np.fft.irfft(np.r_[0, rng.normal(size=20) ** 2 / np.arange(1, 21) ** rng.random()], 512)
-    sound = _unit(cycle[(turns % 1 * 512).astype(int)]) * gain(rng.uniform(-20, 8))
+    sound = unit(cycle[(turns % 1 * 512).astype(int)]) * gain(rng.uniform(-20, 8))
     throb = np.sin(2 * np.pi * np.exp(rng.uniform(-0.5, 3)) * np.arange(count) / rate)
     sound = (sound + coloured(rng, count, rate, 6)) * np.exp(throb * rng.choice([0, 0.3, 1]))
     return sound * np.hanning(count) ** 0.1
@@ -110,7 +110,7 @@ def _machine(rng: np.random.Generator, rate: int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=1000)
 def _recorded(path: str, rate: int) -> np.ndarray:
-    return _unit(audio.decode(path, rate, end=30)).astype(np.float16)
+    return unit(audio.decode(path, rate, end=30)).astype(np.float16)
 
 
 def recorded(rng: np.random.Generator, paths: Sequence[str], rate: int) -> np.ndarray:
@@ -136,7 +136,7 @@ def event(
 
 def babble(rng: np.random.Generator, count: int, rate: int) -> np.ndarray:
     """One synthetic talker at unit level: vowels on a wandering pitch, with hisses and pauses."""
-    pitch = rng.uniform(90, 280) * 2 ** (0.15 * _wander(rng, count, rate / 5))
+    pitch = rng.uniform(90, 280) * 2 ** (0.15 * wander(rng, count, rate / 5))
     pulses = np.diff(np.floor(np.cumsum(pitch) / rate), prepend=0)
     source = signal.lfilter([1], [1, -0.9], pulses + rng.normal(0, 0.005, count))
     sound, start = np.zeros(count), 0
@@ -148,10 +148,10 @@ def babble(rng: np.random.Generator, count: int, rate: int) -> np.ndarray:
             for low, high in ((280, 850), (900, 2300), (2400, 3200)):
                 angle, radius = 2 * np.pi * rng.uniform(low, high) / rate, 1 - 300 / rate
                 piece = signal.lfilter([1], [1, -2 * radius * np.cos(angle), radius**2], piece)
-            piece = _unit(piece - piece.mean()) * gain(rng.uniform(-8, 0))
+            piece = unit(piece - piece.mean()) * gain(rng.uniform(-8, 0))
         sound[start : start + len(piece)] = piece * np.hanning(len(piece)) ** 0.5 * (kind < 0.9)
         start += len(piece)
-    return _unit(sound)
+    return unit(sound)
 
 
 def microphone(rng: np.random.Generator, rate: int, ripple: float = 2.0) -> np.ndarray:

@@ -10,8 +10,7 @@ from mast_input import audio
 from mast_input.audio import encoding
 from mast_input.errors import InputError
 from mast_input.simulation import corpus, formants, music, noises, notes, songs, syllables, vocoder
-from mast_input.simulation.noises import _wander as wander
-from mast_input.simulation.noises import gain
+from mast_input.simulation.noises import gain, wander
 from mast_input.simulation.notes import Note
 from mast_input.simulation.rooms import Room, add
 from mast_input.simulation.scene import Scene

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from mast_input.simulation.noises import _wander as wander
+from mast_input.simulation.noises import wander
 from mast_input.simulation.vocoder import FRAMES
 
 _SCALE = np.array([0, 2, 4, 5, 7, 9, 11])

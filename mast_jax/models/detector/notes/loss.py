@@ -1,7 +1,7 @@
 """The note detector's targets and loss."""
 
+import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from mast_jax.models.detector.notes.network import ROWS, Cells
@@ -12,6 +12,11 @@ _ONSET_WEIGHT, _DELAY_WEIGHT = 4.0, 3.0
 def _near(distance: Array) -> Array:
     """The two nearest cells answer for a place, so that none has to guess where a border lies."""
     return (2.5 - 2 * jnp.abs(distance)).clip(0, 1)
+
+
+def _cross_entropy(logits: Array, targets: Array) -> Array:
+    """Written out, as importing optax would slow the start of every prediction."""
+    return jax.nn.softplus(logits) - logits * targets.clip(max=1)
 
 
 def note_loss(cells: Cells, events: Array, padding_mask: Array) -> Array:
@@ -34,6 +39,6 @@ def note_loss(cells: Cells, events: Array, padding_mask: Array) -> Array:
     # An offset's error is weighted by its cell's target, and so needs no division by it.
     late = jnp.abs(cells.delay * onset - grid(begins * delay, rows))
     sharp = jnp.abs(cells.detune * sounding - grid(covered, rows * detune))
-    each = _ONSET_WEIGHT * optax.sigmoid_binary_cross_entropy(cells.onset, onset.clip(max=1))
-    each += optax.sigmoid_binary_cross_entropy(cells.sounding, sounding.clip(max=1))
+    each = _ONSET_WEIGHT * _cross_entropy(cells.onset, onset)
+    each += _cross_entropy(cells.sounding, sounding)
     return jnp.where(padding_mask[..., None], each + _DELAY_WEIGHT * late + sharp, 0).sum((1, 2))
