@@ -111,7 +111,14 @@ TASKS = Registry(
     TaskOptions,
     {
         name: f"mast_jax.tasks.{name}"
-        for name in ("tagging", "framewise", "detection", "transcription", "self_supervised", "stack")
+        for name in (
+            "tagging",
+            "framewise",
+            "detection",
+            "transcription",
+            "self_supervised",
+            "stack",
+        )
     },
 )
 DEFAULT_TASK = "tagging"
