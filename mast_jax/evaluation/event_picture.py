@@ -56,8 +56,8 @@ def _draw_notes(axes: Axes, notes: Sequence[Segment], low: int, high: int) -> No
     axes.set_yticks(keys, [names[key] for key in keys], fontsize=8)
     axes.set(ylim=(low, high), ylabel="Note")
     axes.grid(axis="y", alpha=0.3)
-    columns = [[note[key] for note in notes] for key in ("pitch", "length", "start")]
-    axes.barh(*columns[:2], 0.8, columns[2], fc=_COLOURS[4] + "90", ec=_COLOURS[1])
+    pitches, lengths, starts = ([x[key] for x in notes] for key in ("pitch", "length", "start"))
+    axes.barh(pitches, lengths, 0.8, starts, fc=_COLOURS[4] + "90", ec=_COLOURS[1])
     for note in notes:
         place = max(note["start"], axes.get_xlim()[0]), note["pitch"] + 0.8
         axes.text(*place, f"{note['syllable']}\n{note['cents']:+}", fontsize=7, **_TEXT)

@@ -74,7 +74,9 @@ def _lyrics(rng: np.random.Generator, slots: Sequence[Slot]) -> list[str]:
     style, refrain = rng.choice(4, p=(0.6, 0.15, 0.12, 0.13)), word()
     held, lyrics = "m" if rng.random() < 0.4 else refrain[1], list[str]()
     for before, slot in zip([None, *slots], slots, strict=False):
-        text = (str(rng.choice(_SOLFEGE)), word(), refrain, rng.choice(["h", "'"]) + held)[style]
+        text = (str(rng.choice(_SOLFEGE)), word(), refrain, str(rng.choice(["h", "'"])) + held)[
+            style
+        ]
         slurrable = before and before.joined and abs(before.pitch - slot.pitch) > 0.9
         slurred = slurrable and rng.random() < (0.02, 0.2, 0.03, 0.85)[style]
         lyrics.append("-" + lyrics[-1][-1] if slurred else text)

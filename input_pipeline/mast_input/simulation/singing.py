@@ -100,7 +100,7 @@ class _Takes:
     def _played(self, scene: Scene, split: str) -> list[Sung]:
         rng, played = scene.rng, []
         for part in range(1 + (rng.random() < 0.3)):
-            own = self.instruments[split][rng.integers(len(self.instruments[split]))]
+            own = self.instruments[split][int(rng.integers(len(self.instruments[split])))]
             style = music.Style(fastest=170, tuning=0.5, chords=0.5 * (rng.random() < 0.15))
             dry, melody = music.perform(rng, own, self.seconds, True, style)
             dry = audio.resample(dry, notes.RATE, RATE)
@@ -117,7 +117,7 @@ class _Takes:
             self.speakers[split][i] for i in rng.integers(len(self.speakers[split]), size=2)
         )
         kind, found = rng.choice(list(_KINDS), p=list(_KINDS.values())), []
-        farthest = rng.choice([0.4, 3], p=(0.75, 0.25))
+        farthest = float(rng.choice([0.4, 3], p=(0.75, 0.25)))
         if kind == "played" and self.instruments:
             found = self._played(scene, split)
         elif kind in ("sung", "played"):

@@ -43,8 +43,8 @@ def compose(rng: np.random.Generator, seconds: float) -> list[Slot]:
             length = np.clip(beat * beats, 0.15, 3.5) * np.exp(rng.normal(0, 0.08))
             if (end := min(time + length, seconds - 0.1)) - time < 0.12:
                 break
-            step = rng.choice(_STEPS, p=(0.2, 0.45, 0.18, 0.08, 0.05, 0.02, 0.02))
-            step *= rng.choice([-1, 1])
+            step = int(rng.choice(_STEPS, p=(0.2, 0.45, 0.18, 0.08, 0.05, 0.02, 0.02)))
+            step *= int(rng.choice([-1, 1]))
             degree += step if abs(degree + step) <= 6 else -step
             tonic += rng.normal(0, 0.04)
             pitch = tonic + 12 * (degree // 7) + _SCALE[degree % 7] + rng.normal(0, error)
