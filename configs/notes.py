@@ -3,7 +3,8 @@
 mast-jax simulate singing SPEECH TAKES --notes NOTES --count 3000
 python -m mast_jax.main --config notes --workdir DIR --config.data.path=TAKES
 
-Its model card names the data, and docs/results.md gives its time and scores.
+The bundled weights ran it twice over. Their model card has those commands and the data, and
+docs/results.md the scores.
 """
 
 from ml_collections import ConfigDict

@@ -42,6 +42,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     singing.add_argument("speech", help="a folder with at least 3 speakers")
     _add_shared(singing, 1000)
     singing.add_argument("--seconds", type=common.within(3, 600), default=15.0, help="of each (15)")
+    singing.add_argument(
+        "--loose",
+        type=common.within(0, 1),
+        default=0.6,
+        help="the share of singers who almost speak (0.6)",
+    )
     singing.add_argument("--notes", default="", help="single notes, for instruments to play too")
 
 
@@ -57,7 +63,11 @@ def run(options: argparse.Namespace) -> None:
         from mast_input.simulation.singing import simulate_singing
 
         simulate_singing(
-            options.speech, seconds=options.seconds, instruments=options.notes, **shared
+            options.speech,
+            seconds=options.seconds,
+            loose=options.loose,
+            instruments=options.notes,
+            **shared,
         )
     else:
         from mast_input.simulation.music import simulate_music

@@ -101,7 +101,7 @@ def test_simulated_notes_sound_when_and_as_high_as_their_labels_say(speech, monk
     articulate = syllables.articulate
     monkeypatch.setattr(syllables, "articulate", lambda *x: used.append(1) or articulate(*x))
     for seed in range(6):
-        sound, notes = singing.sing(np.random.default_rng(seed), speaker, 6)
+        sound, notes = singing.sing(np.random.default_rng(seed), speaker, 6, seed > 3)
         inside = np.zeros(len(sound), bool)
         for start, end, pitch in notes:
             inside[own := slice(int(start * 16_000), int(end * 16_000))] = True

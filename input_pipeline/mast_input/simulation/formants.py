@@ -107,11 +107,12 @@ def _resonances(rng: np.random.Generator, formants: np.ndarray, scale: float) ->
 
 
 def articulate(
-    rng: np.random.Generator, slots: Sequence[Slot], count: int
+    rng: np.random.Generator, slots: Sequence[Slot], count: int, loose: bool
 ) -> tuple[np.ndarray, np.ndarray, list[Sung]]:
     """The envelopes of the harmonics and of the noise, and the notes that they sing.
 
-    A note begins once its vowel has taken over from the consonant.
+    A note begins once its vowel has taken over from the consonant. The formants of a `loose`
+    singer never come to rest.
     """
     lyrics, pace, detached = _lyrics(rng, slots), rng.uniform(0.7, 1.2), rng.random() < 0.2
     accent = {name: np.array(x) * rng.uniform(0.9, 1.1, 3) for name, x in _VOWELS.items()}
@@ -124,13 +125,14 @@ def articulate(
     shapes: list[Sequence[float]] = []  # A time and three formants.
     voicing: list[Sequence[float]] = [(-1, _OFF, 0)]  # A time, a level and a muffling.
     hisses: list[Sequence[float]] = [(-1, _OFF, 4000)]  # A time, a level and a frequency.
-    notes, free = [], 0.0
+    notes, free, slack = [], 0.0, 0.14 if loose else 0.05
     for slot, text, lead, next_lead in zip(slots, lyrics, leads, [*leads[1:], 0], strict=True):
         start, length = slot.start, slot.end - slot.start
         rest = rng.uniform(0.1, 0.4) * length if detached and next_lead else 0
         end = slot.end - (min(next_lead + rest, 0.55 * length) if slot.joined else 0.1 * length)
         begin, hummed = max(start - lead, free), 18 * (text[1] == "m")
         glide = release = min(rng.uniform(0.03, 0.09), (end - start) / 3)
+        moving = min(rng.uniform(0.05, 0.16), 0.4 * (end - start)) if loose else glide
         if consonant := _CONSONANTS.get(text[0]):
             level, muffling, hiss, hertz, burst, release = (rng.uniform(*x) for x in consonant[2:])
             closed, release = min(begin + 0.02, start), min(release, glide * 1.5)
@@ -145,11 +147,11 @@ def articulate(
             rise = first + 0.004 if burst else (first + start) / 2
             hisses += [(first - 0.004, _OFF, hertz), (rise, hiss, hertz)]
             hisses += [(start - 0.003, hiss - 6, hertz), (start + 0.025, _OFF, hertz)]
-        times = np.linspace(start + glide, end - glide, len(text) - 1 + (len(text) == 2))
+        times = np.linspace(start + moving, end - moving, len(text) - 1 + (len(text) == 2))
         if len(text) > 2 and text[1] == "u":  # A glide that soon gives way to the vowel.
-            times[:2] = start + glide / 3, start + glide * 1.5
+            times[:2] = start + moving / 3, start + moving * 1.5
         for time, vowel in zip(times, text[1:] + text[-1], strict=False):
-            shapes.append((time, *accent[vowel] * rng.uniform(0.95, 1.05, 3)))
+            shapes.append((time, *accent[vowel] * rng.uniform(1 - slack, 1 + slack, 3)))
         free = end
         if slot.joined and not rest:
             voicing.append((end - glide * rng.uniform(0.2, 0.6), 0, hummed))
@@ -163,7 +165,7 @@ def articulate(
     scale = np.interp(np.mean([s.pitch for s in slots]), (48, 72), (1, 1.25)) * rng.uniform(
         0.92, 1.1
     )
-    formants = ndimage.gaussian_filter1d(_track(shapes, count), 1.2, axis=1)
+    formants = ndimage.gaussian_filter1d(_track(shapes, count), 2.5 if loose else 1.2, axis=1)
     formants *= np.exp(0.02 * wander(rng, count, FRAMES / 6))[:, None]
     (level, muffling), (hiss, hertz) = _track(voicing, count), _track(hisses, count)
     above = np.log2(np.maximum(HERTZ / (350 * scale), 1)).clip(0, 1.3)

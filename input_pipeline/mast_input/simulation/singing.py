@@ -39,18 +39,21 @@ def _breaths(rng: np.random.Generator, sung: Sequence[Sung], dry: np.ndarray) ->
 
 
 def sing(
-    rng: np.random.Generator, speaker: Speaker, seconds: float
+    rng: np.random.Generator, speaker: Speaker, seconds: float, loose: bool
 ) -> tuple[np.ndarray, list[Sung]]:
-    """A melody on the speaker's own syllables, or on those of a formant model."""
-    count, slots = int(seconds * FRAMES), songs.compose(rng, seconds)
+    """A melody on the speaker's own syllables, or on those of a formant model.
+
+    A `loose` singer is close to speaking, as many learners are.
+    """
+    count, slots = int(seconds * FRAMES), songs.compose(rng, seconds, loose)
     voices = syllables.spoken(speaker) if rng.random() < 0.5 else []
     own = [syllable for voice in voices for syllable in syllables.find_syllables(voice)]
     if len(own) >= _FEWEST_SYLLABLES:
-        harmonics, noise, sung = syllables.articulate(rng, own, slots, count)
+        harmonics, noise, sung = syllables.articulate(rng, own, slots, count, loose)
     else:
-        harmonics, noise, sung = formants.articulate(rng, slots, count)
-    pitch, sung = songs.intone(rng, sung, count)
-    level = songs.dynamics(rng, sung, count)[:, None]
+        harmonics, noise, sung = formants.articulate(rng, slots, count, loose)
+    pitch, sung = songs.intone(rng, sung, count, loose)
+    level = songs.dynamics(rng, sung, count, loose)[:, None]
     # A softer voice is duller, and no spectrum stands still.
     colour = level * (1 + rng.uniform(0, 0.3) * np.log2(np.maximum(HERTZ / 500, 1)))
     unrest = ndimage.zoom(
@@ -96,6 +99,7 @@ class _Takes:
     instruments: Mapping[str, Sequence[Sequence[Note]]]
     noise: Mapping[str, Sequence[str]]
     seconds: float
+    loose: float
 
     def _played(self, scene: Scene, split: str) -> list[Sung]:
         rng, played = scene.rng, []
@@ -121,7 +125,8 @@ class _Takes:
         if kind == "played" and self.instruments:
             found = self._played(scene, split)
         elif kind in ("sung", "played"):
-            dry, found = sing(rng, speaker, self.seconds)
+            # A draw of its own, so that the share changes no other take.
+            dry, found = sing(rng, speaker, self.seconds, rng.spawn(1)[0].random() < self.loose)
             _place(scene, dry, 0.1, farthest)
         elif kind == "spoken" and rng.random() < 0.6:
             _place(scene, _resynthesised(rng, speaker, self.seconds), 0.1, farthest)
@@ -150,7 +155,14 @@ def _place(
 
 
 def simulate_singing(
-    speech: str, out: str, count: int, seconds: float, instruments: str, noise: str, seed: int
+    speech: str,
+    out: str,
+    count: int,
+    seconds: float,
+    loose: float,
+    instruments: str,
+    noise: str,
+    seed: int,
 ) -> None:
     """The splits share no speaker, and no instrument if there are three or more."""
     speakers = find_speakers(speech)
@@ -160,9 +172,9 @@ def simulate_singing(
     sounds = corpus.sounds_in(noise) if noise else []
     divided = music.divided(played, True, seed) if played else {}
     maker = _Takes(
-        corpus.apportion(speakers, seed), divided, corpus.apportion(sounds, seed), seconds
+        corpus.apportion(speakers, seed), divided, corpus.apportion(sounds, seed), seconds, loose
     )
-    settings = {"kind": "singing", "count": count, "seconds": seconds, "seed": seed}
+    settings = {"kind": "singing", "count": count, "seconds": seconds, "loose": loose, "seed": seed}
     settings |= {"notes": len(played), "speakers": len(speakers), "noises": len(sounds)}
     settings |= {split: [own[0].instrument for own in found] for split, found in divided.items()}
     corpus.write_corpus(out, maker, count, settings, "group")

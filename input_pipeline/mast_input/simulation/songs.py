@@ -31,11 +31,13 @@ class Sung(NamedTuple):
     pitch: float
 
 
-def compose(rng: np.random.Generator, seconds: float) -> list[Slot]:
+def compose(rng: np.random.Generator, seconds: float, loose: bool) -> list[Slot]:
     """Phrases on a scale, in no particular tuning, which drifts as they go on."""
     tonic, error = rng.uniform(*_CENTRES[rng.choice(3, p=(0.3, 0.4, 0.3))]), rng.uniform(0.05, 0.5)
     beat, time, degree = np.exp(rng.uniform(-1.1, -0.2)), rng.uniform(0.05, 1.5), 0
     rhythm = rng.dirichlet(np.array([0.4, 4, 0.4, 4, 0.5, 0.6, 0.1, 0.05]))
+    if loose:  # Quick, and mostly even.
+        beat, rhythm = rng.uniform(0.24, 0.5), np.array([0, 0.1, 0.05, 0.72, 0.05, 0.08, 0, 0])
     slots: list[Slot] = []
     while time < seconds - 0.4:
         for left in range(rng.integers(3, 14), -1, -1):
@@ -56,16 +58,18 @@ def compose(rng: np.random.Generator, seconds: float) -> list[Slot]:
 
 
 def intone(
-    rng: np.random.Generator, notes: Sequence[Sung], count: int
+    rng: np.random.Generator, notes: Sequence[Sung], count: int, loose: bool
 ) -> tuple[np.ndarray, list[Sung]]:
     """A pitch for each of `count` frames, and the notes at the median of what was really sung.
 
     The voice glides between notes, scoops up to them, drifts, has vibrato and falls at the end.
+    A `loose` one also arches and slopes through each note.
     """
     time, knots = np.arange(count) / FRAMES, [(-1.0, notes[0].pitch)]
     scooping, wobble = rng.uniform(0.1, 1), np.exp(rng.uniform(-2.6, -0.9))
     vibrato = rng.uniform(0.1, 0.8) if rng.random() < 0.35 else 0.03
     bends, depth = np.zeros(count), np.zeros(count)
+    arching = rng.uniform(0.2, 1.2) if loose else 0
     for note in notes:
         own, length = slice(int(note.start * FRAMES), int(note.end * FRAMES)), note.end - note.start
         late = min(rng.uniform(-0.015, 0.06), length / 3)
@@ -79,6 +83,10 @@ def intone(
         if rng.random() < 0.4:
             pace = min(rng.uniform(0.015, 0.06), length / 6)
             bends += rng.normal(-0.7, 1.1) * np.exp(-np.abs(time - note.end) / pace)
+        if arching:
+            across = (2 * (time - note.start) / length - 1).clip(-1.3, 1.3)
+            arch = rng.normal(-0.9, 0.8) * across**2 + rng.normal(-0.2, 0.7) * across
+            bends += arching * arch * np.interp(np.abs(across), (1, 1.3), (1, 0))
         depth[own] = ((time[own] - note.start) / rng.uniform(0.15, 0.6)).clip(0, 1) * vibrato
     times, pitches = np.array(knots).T
     pitch = np.interp(time, np.maximum.accumulate(times), pitches) + bends
@@ -92,13 +100,15 @@ def intone(
     ]
 
 
-def dynamics(rng: np.random.Generator, notes: Sequence[Sung], count: int) -> np.ndarray:
+def dynamics(
+    rng: np.random.Generator, notes: Sequence[Sung], count: int, loose: bool
+) -> np.ndarray:
     """Each frame's dB: notes are unequal, swell, and fade before they end."""
-    fading, knots = rng.uniform(0, 9), []
+    fading, knots = rng.uniform(0, 12 if loose else 9), []
     for start, end, _ in notes:
-        level, length = rng.normal(0, 2.5), end - start
+        level, length = rng.normal(0, 4.5 if loose else 2.5), end - start
         knots += [
-            (start, level - rng.exponential(2)),
+            (start, level - rng.exponential(4 if loose else 2)),
             (start + length * rng.uniform(0.1, 0.4), level),
             (start + length * rng.uniform(0.5, 0.85), level + rng.normal(-1, 1.5)),
             (end - 1e-3, level - fading * rng.uniform(0.3, 1.5)),

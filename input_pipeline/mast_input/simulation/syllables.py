@@ -72,9 +72,16 @@ def _read(envelopes: np.ndarray, places: np.ndarray) -> np.ndarray:
 
 
 def articulate(
-    rng: np.random.Generator, syllables: Sequence[Syllable], slots: Sequence[Slot], count: int
+    rng: np.random.Generator,
+    syllables: Sequence[Syllable],
+    slots: Sequence[Slot],
+    count: int,
+    loose: bool,
 ) -> tuple[np.ndarray, np.ndarray, list[Sung]]:
-    """The envelopes of the harmonics and of the noise, and the notes that they sing."""
+    """The envelopes of the harmonics and of the noise, and the notes that they sing.
+
+    A `loose` singer stretches each vowel evenly, and keeps the rise and fall of its level.
+    """
     chosen = [syllables[i] for i in rng.integers(len(syllables), size=len(slots))]
     leads = [syllable.start * rng.uniform(0.9, 1.6) for syllable in chosen]
     both, notes = np.full((2, count, len(HERTZ)), SILENT, np.float32), []
@@ -87,6 +94,7 @@ def articulate(
         end = stop - min(gap, 0.5 * (stop - start))
         begin, tail = max(start - lead, free - 1, 0), (envelopes.shape[1] - coda) * 1.5
         edge = min(_EDGE * rng.uniform(1, 2), (end - start) / 3)
+        edge = (end - start) * _EDGE / (coda - vowel) if loose else edge
         times = begin, start, start + edge, end - edge, end, end + tail + 1e-3
         places = 0, vowel, vowel + _EDGE, coda - _EDGE, coda, envelopes.shape[1] - 1
         frames = np.arange(max(int(begin) - 4, 0), min(int(end + tail) + 8, count))
@@ -97,7 +105,7 @@ def articulate(
             6 * np.maximum(frames - min(end + tail, stop - 3 if slot.joined else count), 0)[:, None]
         )
         inside = np.interp(frames, times[1:5], (0, 1, 1, 0))
-        part -= (0.7 * inside * _decibels(part[0]))[:, None]
+        part -= ((0.2 if loose else 0.7) * inside * _decibels(part[0]))[:, None]
         both[:, frames] = np.maximum(both[:, frames], part)
         notes.append(Sung(slot.start + _SETTLING, end / FRAMES + _SETTLING, slot.pitch))
         free = end

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -11,7 +12,7 @@ from mast_jax.features import notes as frontend
 from mast_jax.models.base import Layer, Tree, Weights
 from mast_jax.models.detector.notes.loss import note_loss
 from mast_jax.models.detector.notes.network import NoteDetector
-from mast_jax.models.detector.notes.settings import Augment, Frontend, Network, Options
+from mast_jax.models.detector.notes.settings import Augment, Frontend, Network, NoteLoss, Options
 from mast_jax.models.staged import StagedArchitecture
 from mast_jax.registry import MODELS
 
@@ -48,7 +49,9 @@ class NoteYolo(Options, StagedArchitecture):
         shifts = options.transpose * jax.random.uniform(first, (len(events),), minval=-1)
         features = frontend.augmented(batch["features"], second, shifts, options.colour_db)
         found: Any = self.module.apply(variables, features, padding_mask, method="detect")
-        return note_loss(found[0], events.at[..., 3].add(shifts[:, None]), padding_mask), {}
+        losses = note_loss(found[0], events.at[..., 3].add(shifts[:, None]), padding_mask)
+        empty = (events[..., 2] < 0).all(1)
+        return jnp.where(empty, NoteLoss.of(self.values).empty_weight * losses, losses), {}
 
     def fit(self, offset: np.ndarray, spread: np.ndarray, events: np.ndarray, seed: int) -> Weights:
         return {"params.head.bias": np.array([-6, -4, 0, 0], np.float32)}  # Most cells are empty.

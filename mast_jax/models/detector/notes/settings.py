@@ -18,6 +18,10 @@ class Augment(Settings, section="augment"):
     colour_db: float = setting(3.0, "A random equaliser's deviation", between(0, 20), saved=False)
 
 
+class NoteLoss(Settings, section="loss"):
+    empty_weight: float = setting(1.0, "Of an example without notes", between(0, 10), saved=False)
+
+
 class Options(ModelOptions):
     task = "transcription"
-    settings = (Frontend, Network, Augment)
+    settings = (Frontend, Network, Augment, NoteLoss)
