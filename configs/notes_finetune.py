@@ -10,10 +10,13 @@ from ml_collections import ConfigDict
 
 from mast_jax.config import preset
 
+KEPT = ("model.threshold", "model.sustain")
+
 
 def get_config() -> ConfigDict:
     config = preset("notes")
     config.init_from = "builtin:notes"
-    config.optimizer.update(learning_rate=1.5e-3, warmup=0.05)
-    config.train.update(steps=1200, eval_every=300)
+    config.model.update(threshold=0.4, sustain=0.5)
+    config.optimizer.update(learning_rate=1.5e-3, warmup=0.05, average=0.2)
+    config.train.update(steps=150, eval_every=50)
     return config

@@ -9,6 +9,7 @@ from mast_jax.models.detector.notes.network import ROWS
 START, END, PITCH, SCORE = range(4)
 _APART = 2  # Frames and rows within which a weaker onset is suppressed.
 _SETTLING = 3  # Frames in which a note may not sound yet.
+_SHORTEST, _SURE = 2, 0.5  # A note lasts so many frames, and somewhere sounds so clearly.
 _BLOCK, _PAUSE = 1024, 8
 
 
@@ -43,7 +44,7 @@ def find_notes(cells: np.ndarray, threshold: float, sustain: float) -> np.ndarra
         rows, first, limit = _around(row, 1), int(start), limits[row]
         end = _end(sounding[:, rows], first, limit, sustain)
         held = slice(first, int(np.ceil(end))), rows
-        if end - start >= 1 and sounding[held].max() >= sustain:
+        if end - start >= _SHORTEST and sounding[held].max() >= _SURE:
             weights, heard = sounding[held].ravel() ** 2, pitches[held].ravel()
             order = np.argsort(heard)
             total = np.cumsum(weights[order])

@@ -7,10 +7,10 @@ from mast_jax.settings import Settings, between, setting
 
 class Decoding(Settings, section="model"):
     threshold: float = setting(
-        0.4, "The least score of a note", between(0.05, 1), saved=True, fixed=False
+        0.3, "The least score of a note", between(0.05, 1), saved=True, fixed=False
     )
     sustain: float = setting(
-        0.5,
+        0.3,
         "A note ends when it sounds less than this",
         between(0.05, 0.95),
         saved=True,
