@@ -20,6 +20,7 @@ RATE, HOP, MARGIN = 16_000, 512, 1024
 BINS = 3  # In a semitone.
 PITCHES = np.arange(24 * BINS, 119 * BINS) / BINS  # Of the long window's bins, as MIDI numbers.
 STEPS, MELS = 4, 40  # The short windows in a frame, and the bands of each.
+FEATURES = len(PITCHES) + STEPS * MELS
 _LONG, _SHORT, _FLOOR_DB = 1280, 384, -100.0
 _MEL_FILTERS = mel_filters(RATE, 512, MELS, 60.0, 7800.0)
 _MEL_PITCHES = to_midi(np.fft.rfftfreq(512, 1 / RATE) @ _MEL_FILTERS / _MEL_FILTERS.sum(0))

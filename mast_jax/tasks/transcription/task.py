@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -10,7 +11,8 @@ from mast_input.annotations.pitches import spell
 from mast_input.loading.dataset import Dataset
 from mast_input.loading.excerpts import NoteExamples
 from mast_input.loading.splits import Splits
-from mast_jax.models.base import Tree
+from mast_jax.features.notes import FEATURES
+from mast_jax.models.base import Tree, flat
 from mast_jax.registry import TASKS
 from mast_jax.tasks.base import Batch, Examples, Loss, Report, Step, Windows
 from mast_jax.tasks.timed import TimedTask
@@ -24,6 +26,12 @@ class Transcription(Options, TimedTask):
     decoded_outputs = ("cells",)
     segment_keys = (*TimedTask.segment_keys, "pitch", "syllable", "cents", "length")
     headline, subject = "note_F1", "each note, with its pitch,"
+
+    def init(self, key: Array) -> Tree:
+        """On a window as prediction has it, so that opening a model traces each layer only once."""
+        shape = 1, self.architecture.frames + 2 * self.architecture.context
+        inputs = jnp.zeros((*shape, FEATURES)), jnp.ones(shape, bool)
+        return flat(self.module.init(key, *inputs, method="classify"))
 
     def examples(self, dataset: Dataset, splits: Splits) -> Examples:
         network = self.architecture
