@@ -58,7 +58,7 @@ def test_scores_equal_mir_evals():
         truth = np.c_[
             start, start + rng.integers(20, 60, 40) / 100, rng.integers(200, 206, 40) * 0.3
         ]
-        found = truth[rng.integers(40, size=35)] + rng.integers(-7, 8, (35, 3)) * (0.01, 0.01, 0.09)
+        found = truth[rng.integers(40, size=35)] + rng.integers(-7, 8, (35, 3)) * (0.01, 0.01, 0.1)
         both = truth[:, :2], midi_to_hz(truth[:, 2]), found[:, :2], midi_to_hz(found[:, 2])
         outcomes.append(metrics.Outcome(found, truth))
         expected.append(

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mast_input.annotations.pitches import NOTE
+from mast_input.annotations.pitches import NOTE, to_hertz
 from mast_jax.tasks.base import Report
 from mast_jax.tasks.detection.metrics import f1, most_matches, neighbours
 from mast_jax.tasks.transcription.decoding import END, PITCH, START
 
-_SECONDS, _SEMITONES, _LENGTH_SHARE = 0.05, 0.5, 0.2
+_SECONDS, _CENTS, _LENGTH_SHARE = 0.05, 50, 0.2
 _DECIMALS = 4  # mir_eval rounds a difference in time to these, so that exactly 50 ms is within.
 NAMES = ("onset_F1", "note_F1", "note_F1_with_ends")
 
@@ -27,11 +27,13 @@ def counts(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     found = found[np.argsort(found[:, START], kind="stable")]
     rows, columns = neighbours(found, truth, 2 * _SECONDS)
     true = truth[rows]
-    apart = np.abs(true[:, :3] - found[columns, :3])
+    apart = np.abs(true[:, :2] - found[columns, :2])
+    # By way of hertz, so that exactly 50 cents rounds as it does in mir_eval.
+    octaves = [np.log2(to_hertz(x[:, PITCH])) for x in (true, found[columns])]
     slack = np.maximum(_SECONDS, _LENGTH_SHARE * (true[:, END] - true[:, START]))
     tests = [
         apart[:, START].round(_DECIMALS) <= _SECONDS,
-        apart[:, PITCH].round(9) <= _SEMITONES,
+        np.abs(1200 * (octaves[0] - octaves[1])) <= _CENTS,
         apart[:, END].round(_DECIMALS) <= slack,
     ]
     hits = (most_matches(rows[x], columns[x]) for x in np.logical_and.accumulate(tests))
