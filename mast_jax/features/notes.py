@@ -34,7 +34,7 @@ def note_features(padded: Float[Array, "batch samples"]) -> Float[Array, "batch 
         start = MARGIN + (HOP // steps - window) // 2
         frames = frame(padded[:, start:], window, HOP // steps, count * steps)
         found = mel_decibels(frames, hann(window), filters, _FLOOR_DB)
-        return found.reshape(len(padded), count, -1)
+        return found.reshape(padded.shape[0], count, -1)
 
     fine = semitone_filters(RATE, 4096, to_hertz(PITCHES), 12 * BINS)
     fine /= fine.sum(0) * 100  # A sine is then about as loud in both spectra.
@@ -44,7 +44,7 @@ def note_features(padded: Float[Array, "batch samples"]) -> Float[Array, "batch 
 def spectra(features: Array) -> tuple[Array, Array]:
     """(batch, frames, `PITCHES`), and (batch, frames × `STEPS`, `MELS`)."""
     fine, quick = jnp.split(features, [len(PITCHES)], -1)
-    return fine, quick.reshape(len(features), -1, MELS)
+    return fine, quick.reshape(features.shape[0], -1, MELS)
 
 
 def augmented(features: Array, key: Array, semitones: Array, colour_db: float) -> Array:

@@ -152,9 +152,10 @@ def test_fine_tuning_learns_an_annotators_tuning(take, tmp_path, cli, model):
     assert after[-1, 2] - before[-1, 2] == pytest.approx(0.4, abs=0.15)
 
 
-def test_the_network_traces_for_an_accelerator_in_bfloat16(trace_for, strict):
+def test_the_network_traces_for_an_accelerator_in_bfloat16_at_any_batch_size(trace_for, strict):
     trace_for("gpu", 9)
     task = build_task(make_spec("notes", ["note"])[1], Compute("bfloat16"))
     variables = nested(task.shapes)
-    found = jax.eval_shape(task.forward, variables, np.zeros((2, task.window), np.float32))
-    assert found["cells"].shape == (2, 128, 64, 4) and found["cells"].dtype == np.float32
+    shape = jax.export.symbolic_shape(f"batch, {task.window}")  # As an export has it.
+    found = jax.eval_shape(task.forward, variables, jax.ShapeDtypeStruct(shape, np.float32))
+    assert found["cells"].shape[1:] == (128, 64, 4) and found["cells"].dtype == np.float32
