@@ -31,6 +31,7 @@ class TaskOptions:
     timed = False  # It takes whole recordings with labels in time, and not clips.
     overlapping = False  # Several of those labels may hold at once.
     needs_labels = True  # Without, any audio is its data, and its models have no classes.
+    pitched = False  # Each label is a note's pitch, and not a class.
 
 
 @functools.cache
@@ -102,6 +103,7 @@ MODELS = Registry(
         "framewise": "mast_jax.models.framewise",
         "target_speaker": "mast_jax.models.target_speaker",
         "yolo": "mast_jax.models.detector",
+        "note_yolo": "mast_jax.models.detector.notes",
     },
 )
 TASKS = Registry(
@@ -115,6 +117,7 @@ TASKS = Registry(
             "framewise",
             "verification",
             "detection",
+            "transcription",
             "self_supervised",
             "stack",
         )

@@ -10,8 +10,10 @@ from mast_jax.checkpoints import folder, hub, workdir
 from mast_jax.checkpoints.folder import SavedModel
 from mast_jax.tasks.base import of_model
 
-_BUNDLED = {"builtin:voices": Path(__file__).parent.parent / "lessons" / "voices"}
-_BUNDLED["builtin:lesson"] = Path(__file__).parent.parent / "lessons" / "lesson"
+_BUNDLED = {
+    f"builtin:{name}": Path(__file__).parent.parent / "bundled" / name
+    for name in ("lesson", "notes", "voices")
+}
 
 
 def read_checkpoint(path: epath.Path) -> SavedModel:
