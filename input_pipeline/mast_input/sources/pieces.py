@@ -37,4 +37,4 @@ def in_pieces(source: Source, clip_seconds: float) -> Source:
         for name, row, start in zip(catalog.names[rows], rows, spans[:, 0], strict=True)
     ]
     pieces = dataclasses.replace(catalog.take(rows), names=np.array(names, np.bytes_))
-    return Source(pieces, Files([reader.paths[row] for row in rows], spans, reader.track))
+    return Source(pieces, Files([reader.paths[int(row)] for row in rows], spans, reader.track))

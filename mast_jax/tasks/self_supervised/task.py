@@ -134,9 +134,9 @@ class SelfSupervised(Options, ClipTask):
 
         def loss_on(level: str, output: str, counted: Array) -> Array:
             found, wanted = (x[output].reshape(*counted.shape, width) for x in (student, teacher))
-            predicted = self._heads.apply({"params": params["task"][level]}, found)
+            predicted: Any = self._heads.apply({"params": params["task"][level]}, found)
             own = {"params": step.state["task"][level]}
-            targets = self._heads.apply(own, wanted, method="target")
+            targets: Any = self._heads.apply(own, wanted, method="target")
             return objective.prediction_loss(predicted, targets, counted, options.temperature)
 
         clip_loss = loss_on("clip", "embedding", clips)
