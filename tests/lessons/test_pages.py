@@ -171,6 +171,7 @@ def test_the_page_plays_whom_it_took_for_the_teacher(root, request, browser, tmp
     assert "0:14 23.3% of the talk" in page.evaluate("talk.innerText")
     assert "real meetings of adults" in page.evaluate("document.querySelector('footer').innerText")
     page.evaluate(LISTEN)
+    page.evaluate("teacher.querySelector('button').scrollIntoView({block: 'center'})")
     box = page.evaluate("teacher.querySelector('button').getBoundingClientRect().toJSON()")
     page.mouse.click(round(box["x"]) + 5, round(box["y"]) + 5)
     assert round((page.evaluate("heard") - 500) / 100) == 41

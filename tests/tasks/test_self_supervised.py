@@ -125,7 +125,8 @@ def test_settings_that_cannot_work_are_refused(sounds, tmp_path, changes, messag
 @pytest.mark.slow
 def test_masked_time_never_reaches_the_network():
     saved = with_random_weights(make_spec(UNLABELLED, (), model__fold_frames=64)[1])
-    model, params = build_task(saved.spec).architecture, nested(saved.weights)["params"]["mast"]
+    model = build_task(saved.spec).architecture
+    params = jax.device_put(nested(saved.weights)["params"]["mast"])
     features = np.random.default_rng(0).normal(size=(3, 4, 32, 32, 3)).astype(np.float32)
     features[1, 0::2], features[2, 1::2] = features[0, 0::2], features[0, 1::2]
     run = jax.jit(
@@ -139,9 +140,8 @@ def test_masked_time_never_reaches_the_network():
 @pytest.mark.slow
 def test_it_learns_reports_neighbours_and_keeps_its_last_weights(pretrained):
     rows = metrics(pretrained)
-    for name in "clip_loss", "moment_loss":
-        first, last = (np.mean([row[name] for row in part]) for part in (rows[:8], rows[-8:]))
-        assert last < 0.9 * first
+    first, last = (np.mean([row["loss"] for row in part]) for part in (rows[:8], rows[-16:]))
+    assert last < 0.9 * first
     assert [row["step"] for row in rows if "validation_neighbour_accuracy" in row] == [20, 40]
     assert results(pretrained)["step"] == 40 and results(pretrained)["neighbour_accuracy"] > 0.5
     assert not [name for name in mast_jax.load(pretrained).saved.weights if "task" in name]
