@@ -92,9 +92,9 @@ def bare_model(samples: Samples, preset: str, dtype: str) -> Job:
     model = mast_jax.load(samples.model(preset), dtype)
     size = 2 ** int(np.log2(48 / model.clip_seconds))
     batch = samples.sound(size * model.clip_seconds, model.sample_rate).reshape(size, -1)
-    step = jax_call(model.task.forward, model.variables, batch).step
+    one = jax_call(model.task.forward, model.variables, batch)
     batches = round(samples.window_count(preset) / size)
-    return Job(lambda: [step() for _ in range(batches)], warm=step)
+    return Job(lambda: [one.step() for _ in range(batches)], warm=one.step, wait=one.wait)
 
 
 def lesson(samples: Samples) -> Job:

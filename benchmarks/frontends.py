@@ -27,9 +27,8 @@ def ours(kind: str, seconds: int, samples: Samples) -> Job:
     task, sound = build_task(make_spec(options, (), False)), samples.sound(seconds, rate)
     if preset == "audioset":
         clips = sound.reshape(-1, task.window)
-        return Job(
-            jax_call(lambda x: task.architecture.frontend.init_with_output({}, x)[0], clips).step
-        )
+        job = jax_call(lambda x: task.architecture.frontend.init_with_output({}, x)[0], clips)
+        return job._replace(flops=0.0)
     runner = FrameRunner(task, ())
     return Job(lambda: list(runner.features({}, [sound])))
 

@@ -18,13 +18,16 @@ class Setting(NamedTuple):
     runtime: str  # "eager", "compiled", "OpenVINO" or "ONNX Runtime".
     dtype: str
     streams: bool = False  # Each core runs a pair of examples by itself, as in our streams.
+    graph: bool = False  # The whole step is replayed as one CUDA graph.
 
 
 def settings(dtype: str, training: bool, compiles: bool = True, size: int = 1) -> list[Setting]:
     """Those that `dtype` allows. A recurrent network does not compile, and may prefer float32."""
     other = Setting("compiled", dtype) if compiles else Setting("eager", "float32")
     found = [Setting("eager", dtype), other]
-    if not training and not gpu_name():
+    if gpu_name():
+        found.append(other._replace(graph=True))
+    elif not training:
         found.append(Setting("ONNX Runtime", "float32"))  # It has no bfloat16 kernels for a CPU.
         found += [Setting("OpenVINO", dtype)] if importlib.util.find_spec("openvino") else []
         if size >= 4:
@@ -34,7 +37,10 @@ def settings(dtype: str, training: bool, compiles: bool = True, size: int = 1) -
 
 def each(name: str, build: Callable[..., Job], found: list[Setting]) -> dict[str, Any]:
     """A contender for each setting, which `build` takes first."""
-    titles = (f"{name}, {x.runtime}, {x.dtype}{', in streams' * x.streams}" for x in found)
+    titles = (
+        f"{name}, {x.runtime}, {x.dtype}{', in streams' * x.streams}{', as a graph' * x.graph}"
+        for x in found
+    )
     return {title: functools.partial(build, x) for title, x in zip(titles, found, strict=True)}
 
 
@@ -117,6 +123,18 @@ def _in_streams(setting: Setting, network: Any, x: Any) -> Job:
     return Job(lambda: list(pool.map(forward, pairs)))
 
 
+def as_graph(run: Callable[[], object]) -> Callable[[], None]:
+    import torch
+
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):  # Compiling and tuning cannot be recorded.
+        run()
+    with torch.cuda.graph(graph, stream=stream):
+        run()
+    return lambda _tensors=run: graph.replay()
+
+
 def step(setting: Setting, network: Any, x: Any, loss: Callable[[Any], Any] | None) -> Job:
     """A step of fused AdamW on the `loss` of the outputs; without one, the forward pass."""
     import torch
@@ -125,7 +143,7 @@ def step(setting: Setting, network: Any, x: Any, loss: Callable[[Any], Any] | No
     if setting.streams:
         return _in_streams(setting, network, x)
     forward = _in_torch(setting, network.train()) if loss else served(setting, network, x)
-    optimizer = torch.optim.AdamW(network.parameters(), 1e-4, fused=True)
+    optimizer = torch.optim.AdamW(network.parameters(), 1e-4, fused=True, capturable=x.is_cuda)
 
     def run() -> None:
         outputs = forward(x)
@@ -133,7 +151,6 @@ def step(setting: Setting, network: Any, x: Any, loss: Callable[[Any], Any] | No
             loss(outputs).backward()
             optimizer.step()
             optimizer.zero_grad()
-        if x.is_cuda:
-            torch.cuda.synchronize()
 
-    return Job(run)
+    wait = torch.cuda.synchronize if x.is_cuda else None
+    return Job(as_graph(run) if setting.graph else run, wait=wait)

@@ -69,7 +69,7 @@ def peer(setting: peers.Setting, name: str, training: bool, size: int, _: str) -
     pool = ThreadPoolExecutor(core_count())
     if setting.streams:
         return Job(lambda: (list(pool.map(frontend, waveform.split(2))), job.step()))
-    return Job(lambda: (frontend(waveform), job.step()))
+    return job._replace(step=lambda: (frontend(waveform), job.step()))
 
 
 def works(_: Samples) -> Iterator[Work]:

@@ -1,5 +1,6 @@
 """What the speed benchmarks share: each contender runs in a process of its own, in turns."""
 
+import collections
 import contextlib
 import functools
 import multiprocessing
@@ -19,6 +20,7 @@ from mast_input.allocator import keep_freed_memory, without_gaps
 from mast_input.parallel import core_count
 
 _TURNS, _LONG_SECONDS = 4, 20  # Anything longer is timed once.
+_IN_FLIGHT = 10  # A GPU gets this many steps before it is waited for, as in a training loop.
 _UNTIL_EXIT = contextlib.ExitStack()
 
 
@@ -26,6 +28,7 @@ class Job(NamedTuple):
     step: Callable[[], object]  # If it returns text, the table shows that beside the time.
     flops: float = 0.0
     warm: Callable[[], object] | None = None  # A shorter warm-up than the step itself.
+    wait: Callable[[], object] | None = None  # For a GPU, whose steps return before they end.
 
 
 class Work(NamedTuple):
@@ -73,15 +76,20 @@ def _build(build: Callable[..., Job], arguments: tuple[Any, ...]) -> None:
         keep_freed_memory()  # It helps PyTorch too, so everyone gets it.
     _job = build(*arguments)
     (_job.warm or _job.step)()
+    if _job.wait:
+        _job.wait()
 
 
 def _turn() -> Timing:
     """The fastest step in a turn of about half a second."""
-    times = list[float]()
-    while sum(times) < 0.5:
+    times, count = list[float](), _IN_FLIGHT if _job.wait else 1
+    while sum(times) * count < 0.5:
         start = time.perf_counter()
-        note = _job.step()
-        times.append(time.perf_counter() - start)
+        for _ in range(count):
+            note = _job.step()
+        if _job.wait:
+            _job.wait()
+        times.append((time.perf_counter() - start) / count)
     time.sleep(0.2)  # Its threads stop spinning before the next contender's turn.
     note = note if isinstance(note, str) else ""
     return Timing(min(times), _peak_bytes() / 1e9, _job.flops, note)
@@ -182,6 +190,15 @@ def example_batch(task: Any, size: int) -> dict[str, np.ndarray]:
     return targets | {"features": features, "padding_mask": np.ones(shape[:2], bool)}
 
 
+def _jax_job(launch: Callable[[], Any], flops: float) -> Job:
+    import jax
+
+    if not gpu_name():
+        return Job(lambda: jax.block_until_ready(launch()), flops)
+    last = collections.deque[Any](maxlen=1)
+    return Job(lambda: last.append(launch()), flops, wait=lambda: jax.block_until_ready(last.pop()))
+
+
 def jax_call(function: Callable[..., Any], *arguments: Any) -> Job:
     import jax
 
@@ -191,13 +208,11 @@ def jax_call(function: Callable[..., Any], *arguments: Any) -> Job:
     placed = jax.device_put(arguments)
     traced = runtime.jit(function).trace(*placed)
     compiled = traced.lower().compile()
-    return Job(lambda: jax.block_until_ready(compiled(*placed)), step_flops(traced))
+    return _jax_job(lambda: compiled(*placed), step_flops(traced))
 
 
 def trainer_step(config: Any, task: Any, weights: Any, batch: Mapping[str, np.ndarray]) -> Job:
     """The trainer's own step: loss, gradient, clipping and optimiser."""
-    import jax
-
     from mast_jax.training.flops import step_flops
     from mast_jax.training.sharding import Layout
     from mast_jax.training.step import Stepper
@@ -205,13 +220,14 @@ def trainer_step(config: Any, task: Any, weights: Any, batch: Mapping[str, np.nd
     layout = Layout()
     stepper = Stepper(config, task, layout)
     state, placed = stepper.start(weights), layout.put_batch(dict(batch))
-    flags = layout.put_batch(np.zeros(1, np.float32)), np.float32(1)
+    flags = layout.put_batch(np.zeros(1, np.float32)), layout.put_state(np.ones((), np.float32))
     traced = stepper.step.trace(state, placed, *flags)
     compiled = traced.lower().compile()
     _UNTIL_EXIT.enter_context(without_gaps())
 
-    def step() -> None:
+    def step() -> Any:
         nonlocal state
-        state, _ = jax.block_until_ready(compiled(state, placed, *flags))
+        state, metrics = compiled(state, placed, *flags)
+        return metrics
 
-    return Job(step, step_flops(traced))
+    return _jax_job(step, step_flops(traced))

@@ -103,8 +103,12 @@ _COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
         # That pass drops the barriers which `ops.cpu.stored` and rematerialisation rely on.
         "xla_disable_hlo_passes": "cse_barrier_expander",
     },
-    # XLA would compile dozens of Triton kernels for each product, to time them against cuBLAS's.
-    "gpu": {"xla_gpu_enable_triton_gemm": False},
+    "gpu": {
+        # XLA would compile dozens of Triton kernels for each product, to time them against cuBLAS.
+        "xla_gpu_enable_triton_gemm": False,
+        # Merging two products that share an operand means copying the others side by side.
+        "xla_gpu_dot_merger_threshold_mb": 0,
+    },
 }
 
 

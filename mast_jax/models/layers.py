@@ -32,6 +32,7 @@ fan_in_init = nn.initializers.variance_scaling(1.0, "fan_in", "uniform")
 _linear = jax.jit(cpu.linear, static_argnums=3)
 _attention = jax.jit(cpu.attention, static_argnums=3)
 _layer_norm = jax.jit(norm.layer_norm, static_argnums=3)
+_standardised = jax.jit(norm.standardised, static_argnums=(1, 2))
 _gelu = jax.jit(activation.gelu, static_argnums=1)
 _conv = jax.jit(convolution.conv, static_argnums=(2, 3))
 _depthwise_conv = jax.jit(windows.depthwise_conv, static_argnums=2)
@@ -68,7 +69,11 @@ def linear(
 ) -> Float[Array, "*batch outputs"]:
     if _on_cpu():
         return _linear(x, kernel, bias, _operands())
-    y = jnp.dot(x, kernel.astype(x.dtype))  # Flattening would gather a batch on a later axis.
+    if max(kernel.shape) < _ALIGNMENT:  # A matrix unit would need padded copies of everything.
+        terms = x.astype(jnp.float32)[..., None] * lax.expand_dims(kernel, range(x.ndim - 1))
+        y = terms.sum(-2).astype(x.dtype)
+    else:
+        y = jnp.dot(x, kernel.astype(x.dtype))  # Flattening would gather a batch on a later axis.
     return y if bias is None else y + lax.expand_dims(bias.astype(x.dtype), range(x.ndim - 1))
 
 
@@ -133,11 +138,11 @@ class Normed(NamedTuple):
     def of(cls, x: Array, scale: Array, shift: Array) -> Normed:
         if _on_cpu():
             return cls(layer_norm(x, scale, shift), scale, shift)
-        rows = layer_norm(x, jnp.ones_like(scale), jnp.zeros_like(shift))
-        return cls(_with_column(rows, jnp.ones((1,) * x.ndim, x.dtype)), scale, shift)
+        return cls(_standardised(x, (1,) + (0,) * (_ALIGNMENT - 1), 1e-6), scale, shift)
 
     def _absorbed(self, kernel: Array, bias: Array) -> Array:
-        bias += (self.shift[:, None] * kernel).sum(0)
+        # Inside the concatenation's kernel, each sum would be left to a single thread.
+        bias = lax.optimization_barrier(bias + (self.shift[:, None] * kernel).sum(0))
         return _with_row(self.scale[:, None] * kernel, bias).astype(self.rows.dtype)
 
     def linear(self, kernel: Array, bias: Array) -> Array:
