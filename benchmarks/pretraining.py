@@ -27,7 +27,7 @@ from mast_jax.training.run import train
 SHOTS = 5
 RECIPES = {
     "From scratch": ("esc50_small", {"train.steps": 1000}),
-    "Fine-tuned": ("finetune", {}),
+    "Fine-tuned": ("self_supervised_finetune", {}),
 }
 
 
@@ -86,7 +86,7 @@ def main() -> None:
                 writer.writerows((paths[row], labels[row], split) for row in rows)
         preset, own = RECIPES[name]
         own = own | {"data.path": folder / "clips.csv", "data.validation_fraction": 0, "seed": seed}
-        own |= {"init_from": options.model} if preset == "finetune" else {}
+        own |= {"init_from": options.model} if name == "Fine-tuned" else {}
         request = config.Request.parse(preset).override(own)
         request = request.override(config.parse_overrides(request.base, changes))
         return train(request, folder / "run")["accuracy"]

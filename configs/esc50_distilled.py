@@ -18,7 +18,7 @@ KEPT = ("frontend.level",)
 
 def get_config() -> ConfigDict:
     config = preset("esc50_small")
-    config.distill.update(teacher=REQUIRED, weight=0.9, temperature=2.0)
+    config.distill.update(teacher=REQUIRED, weight=0.9, temperature=2.0, embedding_weight=10.0)
     config.augment.mixup = 1.0
     config.train.steps = 6000
     return config

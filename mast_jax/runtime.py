@@ -84,32 +84,39 @@ def on_host() -> Iterator[None]:
         yield
 
 
-def has_bfloat16() -> bool:
-    """Whether the hardware multiplies bfloat16 faster than float32."""
+def _cpu_has(instructions: str) -> bool:
     from numpy._core._multiarray_umath import __cpu_features__ as features
 
-    if platform() == "cpu":
-        return bool(features.get("AVX512BF16"))
-    return not 0 < target().capability < 8
+    return bool(features.get(instructions))
 
 
-_COMPILER_OPTIONS: dict[str, dict[str, Any]] = {
-    "cpu": {
+def has_bfloat16() -> bool:
+    """Whether the hardware multiplies bfloat16 faster than float32."""
+    return _cpu_has("AVX512BF16") if platform() == "cpu" else not 0 < target().capability < 8
+
+
+def _compiler_options() -> dict[str, Any]:
+    if platform() == "gpu":
+        return {
+            # XLA would compile dozens of Triton kernels for each product, to time them.
+            "xla_gpu_enable_triton_gemm": False,
+            # Merging two products that share an operand means copying the others side by side.
+            "xla_gpu_dot_merger_threshold_mb": 0,
+        }
+    if platform() != "cpu":
+        return {}
+    # Convolutions stay with Eigen, as YNNPACK would run narrow ones on a single core. With AVX2
+    # alone, Eigen's large products are a third faster too.
+    narrow = _cpu_has("AVX2") and not _cpu_has("AVX512F")
+    ynnpack = ("REDUCE",) if narrow else ("INDIVIDUAL_DOT", "REDUCE")
+    return {
         "xla_cpu_prefer_vector_width": 512,
-        # This list leaves convolutions to Eigen. YNNPACK would run narrow ones on a single core.
-        "xla_cpu_experimental_ynn_fusion_type": (
-            "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_REDUCE"
+        "xla_cpu_experimental_ynn_fusion_type": ",".join(
+            f"LIBRARY_FUSION_TYPE_{kind}" for kind in ynnpack
         ),
         # That pass drops the barriers which `ops.cpu.stored` and rematerialisation rely on.
         "xla_disable_hlo_passes": "cse_barrier_expander",
-    },
-    "gpu": {
-        # XLA would compile dozens of Triton kernels for each product, to time them against cuBLAS.
-        "xla_gpu_enable_triton_gemm": False,
-        # Merging two products that share an operand means copying the others side by side.
-        "xla_gpu_dot_merger_threshold_mb": 0,
-    },
-}
+    }
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
@@ -118,4 +125,4 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
 
     # Accelerators would otherwise round float32 operands to TF32 or bfloat16.
     exact = jax.default_matmul_precision("float32")(function)
-    return jax.jit(exact, compiler_options=_COMPILER_OPTIONS.get(platform()), **options)
+    return jax.jit(exact, compiler_options=_compiler_options(), **options)

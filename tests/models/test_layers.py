@@ -74,6 +74,14 @@ def test_a_cpu_rounds_linear_layers_of_any_shape(rows, inputs, outputs):
     assert agree(layers.linear, lambda x, w, b: x @ w + b, arrays, "bfloat16") > 1e-4
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize(("inputs", "outputs"), [(2, 2), (3, 7), (8, 2)])
+def test_an_accelerators_narrow_linear_layers(trace_for, inputs, outputs, dtype):
+    trace_for("gpu")
+    arrays = normal((2, 5, 3, inputs), (inputs, outputs), (outputs,))
+    agree(layers.linear, lambda x, w, b: x @ w + b, arrays, dtype)
+
+
 def test_rounding_is_to_the_nearest_and_keeps_what_is_not_finite():
     (x,) = normal((4096,))
     x[:4] = np.inf, -np.inf, np.nan, 0

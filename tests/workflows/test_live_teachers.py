@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import KINDS, MICRO, make_folders, make_model, train_arguments, write_sound
+from sklearn.metrics import explained_variance_score
 
 import mast_jax
 from mast_input import audio
@@ -16,6 +17,7 @@ from mast_jax.inference.model import Model
 from mast_jax.models.base import nested
 from mast_jax.tasks import build_task
 from mast_jax.tasks.base import Run, Step
+from mast_jax.tasks.tagging.teachers import embedding_loss
 from mast_jax.training.plan import make_spec
 
 
@@ -41,10 +43,12 @@ def test_teachers_score_the_students_mixture_and_unlabelled_clips_learn_from_the
         "brief": make_model(frontend__clip_seconds=0.3),
     }
     changes = {"distill.teacher": "fast,brief", "distill.weight": 0.25, "augment.mixup": 5.0}
-    config = Request.of(MICRO, changes).resolve()
+    config = Request.of(MICRO, changes | {"distill.embedding_weight": 2.0}).resolve()
     run = Run(config, lambda name: (teachers[name].spec, teachers[name].weights))
     task = build_task(make_spec(config, teachers["fast"].spec.labels[::-1]), run=run)
-    variables, frozen = jax.device_put((nested(task.initial_weights(0)), task.frozen_state()))
+    weights, rng = task.initial_weights(0), np.random.default_rng(0)
+    maps = {k: rng.standard_normal(x.shape, "f") for k, x in weights.items() if ".task." in k}
+    variables, frozen = jax.device_put((nested(weights | maps), task.frozen_state()))
     samples = np.stack([audio.resample(synthesise(x, 0), RATE, 8000)[:4000] for x in KINDS])
     batch = {"samples": jax.numpy.asarray(samples + 1e-3), "gain": np.ones(3, np.float32)}
 
@@ -52,9 +56,11 @@ def test_teachers_score_the_students_mixture_and_unlabelled_clips_learn_from_the
     def both(labels):
         step = Step(0, jax.random.key(0), frozen=frozen)
         student = task.training_pass(variables, batch, step.key)
-        return task.loss(variables, batch | {"labels": labels}, step).value, student
+        return task.loss(variables, batch | {"labels": labels}, step), student
 
-    loss, student = both(np.zeros((3, 3), np.float32))
+    whole, student = both(np.zeros((3, 3), np.float32))
+    further = 2 * whole.metrics["embedding_loss"]
+    loss = whole.value - further
     heard, logs = (
         np.asarray(student.outputs["waveform"]),
         jax.nn.log_softmax(student.outputs["logits"]),
@@ -67,7 +73,17 @@ def test_teachers_score_the_students_mixture_and_unlabelled_clips_learn_from_the
     assert float(loss) == pytest.approx(taught, abs=2e-3)
     labels = np.eye(3, dtype=np.float32)
     own = -float((student.mixed(jax.numpy.asarray(labels)) * logs).sum(1).mean())
-    assert float(both(labels)[0]) == pytest.approx(0.75 * own + 0.25 * taught, abs=2e-3)
+    mixed = float(both(labels)[0].value - further)
+    assert mixed == pytest.approx(0.75 * own + 0.25 * taught, abs=2e-3)
+
+
+def test_the_embedding_loss_is_the_unexplained_share_of_the_variance():
+    rng = np.random.default_rng(0)
+    embedding = rng.normal(3, [0.1, 1, 7], (16, 3))
+    scaled = embedding / embedding.var(0).mean() ** 0.5
+    predicted = scaled + rng.normal(0, 0.5, scaled.shape) + [1, 2, 3]
+    explained = explained_variance_score(scaled, predicted, multioutput="variance_weighted")
+    assert float(embedding_loss(predicted, embedding)) == pytest.approx(1 - explained, abs=1e-5)
 
 
 @pytest.mark.slow
@@ -77,7 +93,9 @@ def test_a_flat_folder_is_data_for_prepare_teach_and_a_student(cli, trained, fla
     if not live:
         cli("teach", flat, tmp_path / "store", "--teacher", trained)
     teacher = f"distill.teacher={trained if live else tmp_path / 'store'}"
-    log = cli(*train_arguments(tmp_path / "work", tmp_path / "data" if live else flat, teacher))[1]
+    data = tmp_path / "data" if live else flat
+    log = cli(*train_arguments(tmp_path / "work", data, teacher, "distill.embedding_weight=1"))[1]
+    assert ("embedding_loss" in (tmp_path / "work" / "metrics.jsonl").read_text()) == live
     assert "24 training clips have no label" in log
     student = mast_jax.load(tmp_path / "work")
     assert student.labels == KINDS and not student.task.spec.multi_label

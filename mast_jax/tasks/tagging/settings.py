@@ -41,6 +41,9 @@ class Distill(Settings, section="distill"):
     teacher: str = setting("", "Models to run live, with commas between, or a folder from `teach`")
     weight: float = setting(0.9, "The teacher's share of the loss", between(0, 1))
     temperature: float = setting(1.0, "Softens the teacher and the student", between(0.1, 100))
+    embedding_weight: float = setting(
+        0.0, "Of a further loss, on predicting each live teacher's embedding", between(0, 1000)
+    )
 
 
 class Warming(Settings, section="optimizer"):

@@ -26,7 +26,7 @@ from mast_jax.tasks.tagging import losses
 from mast_jax.tasks.tagging.classifier import fit_classifier
 from mast_jax.tasks.tagging.metrics import report
 from mast_jax.tasks.tagging.settings import Augment, Criterion, Distill, Options, Warming
-from mast_jax.tasks.tagging.teachers import LiveTeacher
+from mast_jax.tasks.tagging.teachers import LiveTeacher, embedding_loss
 from mast_jax.tasks.tagging.thresholds import fit_thresholds
 from mast_jax.tasks.tagging.timeline import Timeline
 
@@ -87,11 +87,11 @@ class Tagging(Options, ClipTask):
         halvings = 3 if self.takes_lengths and self.architecture.any_length else 0
         return min(x for i in range(halvings + 1) if (x := self.window >> i) >= longest)
 
-    def excerpt_logits(self, variables: Tree, waveform: Array) -> Array:
+    def excerpt_outputs(self, variables: Tree, waveform: Array) -> dict[str, Array]:
         """For waveforms of one length, which may be less than a window."""
         if not (self.takes_lengths or self.architecture.any_length):
             waveform = jnp.pad(waveform, ((0, 0), (0, self.window - waveform.shape[1])))
-        return self.forward(variables, waveform)["logits"]
+        return self.forward(variables, waveform)
 
     @functools.cached_property
     def teachers(self) -> list[LiveTeacher]:
@@ -108,6 +108,20 @@ class Tagging(Options, ClipTask):
                 )
             found.append(LiveTeacher(name, task, nested(weights), self.spec.labels, self.rate))
         return found
+
+    def embedding_size(self, variables: Tree) -> int:
+        waveform = jax.ShapeDtypeStruct((1, self.window), jnp.float32)
+        return jax.eval_shape(self.forward, variables, waveform)["embedding"].shape[1]
+
+    def init(self, key: Array) -> Tree:
+        """A student that predicts its live teachers' embeddings has a linear map for each."""
+        weights = super().init(key)
+        if self.run and Distill.of(self.values).embedding_weight and self.teachers:
+            size = self.embedding_size(nested(weights))
+            for index, teacher in enumerate(self.teachers):
+                shape = size, teacher.task.embedding_size(teacher.variables)
+                weights[f"params.task.teacher{index}.kernel"] = jnp.zeros(shape)
+        return weights
 
     def frozen_state(self) -> Any:
         return [teacher.variables for teacher in self.teachers]
@@ -206,11 +220,18 @@ class Tagging(Options, ClipTask):
         student = self.training_pass(variables, batch, step.key)
         logits, labels = student.outputs["logits"], student.mixed(batch["labels"])
         options, multi_label = Distill.of(self.values), self.spec.multi_label
-        heat = options.temperature
+        heat, metrics = options.temperature, {}
         if self.teachers:
             pairs = zip(self.teachers, step.frozen, strict=True)
-            scores = [teacher(weights, student.outputs["waveform"]) for teacher, weights in pairs]
-            targets = self._softened(jnp.stack(scores).mean(0), heat)
+            found = [teacher(weights, student.outputs["waveform"]) for teacher, weights in pairs]
+            targets = self._softened(jnp.stack([x.scores for x in found]).mean(0), heat)
+            if options.embedding_weight:
+                maps, embedding = variables["params"]["task"], student.outputs["embedding"]
+                each = [
+                    embedding_loss(embedding @ maps[f"teacher{index}"]["kernel"], x.embedding)
+                    for index, x in enumerate(found)
+                ]
+                metrics["embedding_loss"] = jnp.stack(each).mean()
         elif "teacher" in batch:
             targets = student.mixed(self._softened(batch["teacher"], heat))
         else:
@@ -222,7 +243,8 @@ class Tagging(Options, ClipTask):
         taught = jax.vmap(losses.cross_entropy, (0, 0, None))(logits / heat, targets, multi_label)
         share = (1 - options.weight) * labelled
         total = (share * own + (1 - share) * heat**2 * taught).mean()
-        return Loss(total, {"teacher_loss": taught.mean()}, student.updates)
+        total += options.embedding_weight * metrics.get("embedding_loss", 0.0)
+        return Loss(total, metrics | {"teacher_loss": taught.mean()}, student.updates)
 
     def search_space(self) -> list[str]:
         return ["augment.mixup=0:1"]

@@ -61,7 +61,8 @@ class Timeline:
         return self.window
 
     def forward(self, variables: Tree, waveform: Array) -> dict[str, Array]:
-        scores = self._task.probabilities(self._task.excerpt_logits(variables, waveform))
+        logits = self._task.excerpt_outputs(variables, waveform)["logits"]
+        scores = self._task.probabilities(logits)
         cells = waveform.reshape(waveform.shape[0], -1, self._cell)
         return {"scores": scores, "power": jnp.var(cells, -1)}
 
