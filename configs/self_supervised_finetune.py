@@ -21,5 +21,5 @@ def get_config() -> ConfigDict:
     config.loss.label_smoothing = 0.1
     config.augment.update(frequency_shift=3.0, tilt_db=8.0)
     config.optimizer.update(fit_classifier=True, layer_decay=0.9, warmup=0.1)
-    config.train.steps = 1000
+    config.train.steps = 500
     return config
