@@ -1,9 +1,12 @@
+import itertools
+
 import numpy as np
 import pytest
 import soundfile
 
-from mast_input.simulation import devices, interruptions, noises, spectra, turns, voices
-from mast_input.simulation.speech import RATE, Speaker
+from mast_input.errors import InputError
+from mast_input.simulation import devices, hesitation, interruptions, noises, spectra, turns, voices
+from mast_input.simulation.speech import RATE, Speaker, converse
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +44,26 @@ def test_moving_the_formants_leaves_the_pitch():
     assert spectra.move_formants(sound, 1) == pytest.approx(sound, abs=1e-4)
     peak = np.abs(np.fft.rfft(spectra.move_formants(sound, 1.3))).argmax()
     assert peak in (1800, 2000)
+
+
+@pytest.mark.parametrize("factor", [0.65, 3])
+def test_stretching_leaves_the_pitch_and_the_level(factor):
+    sound = hesitation.stretched(np.sin(2 * np.pi * 130 * np.arange(RATE) / RATE), factor)
+    assert len(sound) == RATE * factor and sound.std() == pytest.approx(0.5**0.5, rel=0.03)
+    assert np.abs(np.fft.rfft(sound)).argmax() / factor == pytest.approx(130, abs=2)
+
+
+def test_a_voice_in_conversation_changes_its_pitch_and_a_silent_one_is_refused(tmp_path):
+    time, path = np.arange(8 * RATE) / RATE, tmp_path / "a.wav"
+    soundfile.write(path, np.sin(2 * np.pi * 200 * time) * (time > 1) / 9, RATE)
+    phrases = converse(Speaker("a", ".", (str(path),)), np.random.default_rng(0), 1)
+    heard = list(itertools.islice(phrases, 60))
+    pitches = np.log([np.abs(np.fft.rfft(x)).argmax() * RATE / len(x) / 200 for x in heard])
+    assert abs(pitches.mean()) < 0.1 and 0.07 < pitches.std() < 0.16
+    assert max(map(len, heard)) < 4 * RATE
+    soundfile.write(path := tmp_path / "b.wav", 0 * time, RATE)
+    with pytest.raises(InputError, match="no speech"):
+        next(converse(Speaker("b", ".", (str(path),)), np.random.default_rng(0)))
 
 
 def test_a_phone_lifts_quiet_stretches_and_suppresses_steady_noise():

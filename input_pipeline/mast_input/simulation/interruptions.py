@@ -59,9 +59,23 @@ def music(rng: np.random.Generator, count: int, paths: Sequence[str]) -> np.ndar
     return sound
 
 
-def applause(rng: np.random.Generator, count: int, paths: Sequence[str]) -> np.ndarray:
+def _audience(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Too many hands to hear one by one. Far off, they are as smooth and dull as a crowd's talk."""
+    sound, claps = np.zeros(count, np.float32), _between(rng, 8, 1500) / RATE
+    centre = _between(rng, 500, 2500)
+    for _ in range(3):
+        hits = (rng.random(count) < claps) * rng.lognormal(0, rng.uniform(0.5, 2), count)
+        power = signal.lfilter([1], [1, 1 / (RATE * _between(rng, 0.001, 0.01)) - 1], hits)
+        hands = signal.iirpeak(centre * _between(rng, 0.6, 1.7), rng.uniform(0.6, 4), RATE)
+        sound += unit(signal.lfilter(*hands, np.sqrt(power) * rng.standard_normal(count)))
+    rumble = noises.coloured(rng, count, RATE, 5) * gain(rng.uniform(-25, 3))
+    swell = np.exp(wander(rng, count, RATE * _between(rng, 0.2, 3)) * rng.uniform(0, 0.5))
+    return unit((sound + rumble) * swell)
+
+
+def _clappers(rng: np.random.Generator, count: int) -> np.ndarray:
     sound, time = np.zeros(count, np.float32), np.arange(RATE // 20) / RATE
-    for _ in range(int(_between(rng, 1, 60))):
+    for _ in range(int(_between(rng, 1, 25))):
         centre = _between(rng, 600, 2800)
         hands = signal.iirpeak(centre, rng.uniform(0.7, 4), RATE)
         decay = np.exp(-time / rng.uniform(0.002, 0.009)) * gain(rng.normal(0, 5))
@@ -71,6 +85,19 @@ def applause(rng: np.random.Generator, count: int, paths: Sequence[str]) -> np.n
         claps = signal.lfilter(*hands, rng.standard_normal((len(starts), len(time))) * decay)
         for start, clap in zip(starts.astype(int), claps, strict=True):
             add(sound, clap * gain(rng.normal(0, 2)), start)
+    return unit(sound)
+
+
+def applause(rng: np.random.Generator, count: int, paths: Sequence[str]) -> np.ndarray:
+    """Rounds of it, from a few people nearby, from a whole audience, or from both."""
+    sound, start = np.zeros(count, np.float32), 0
+    while start < count:
+        size, kind = max(min(int(rng.uniform(3, 15) * RATE), count - start), RATE), rng.random()
+        if kind < 0.5:
+            add(sound, _clappers(rng, size) * gain(rng.uniform(-8, 0)), start)
+        if kind > 0.2:
+            add(sound, _audience(rng, size), start)
+        start += size
     return sound
 
 
@@ -139,5 +166,5 @@ def _recordings(rng: np.random.Generator, count: int, paths: Sequence[str]) -> n
 def interruption(rng: np.random.Generator, seconds: float, paths: Sequence[str]) -> np.ndarray:
     """Any of them, at unit level."""
     kinds = music, applause, coughs, laughter, _recordings
-    make = kinds[rng.choice(len(kinds), p=(0.27, 0.1, 0.2, 0.15, 0.28))]
+    make = kinds[rng.choice(len(kinds), p=(0.22, 0.23, 0.21, 0.11, 0.23))]
     return unit(make(rng, max(int(seconds * RATE), 1), paths))

@@ -17,7 +17,7 @@ def unit(sound: np.ndarray) -> np.ndarray:
     return (sound / (sound.std() + 1e-9)).astype(np.float32)
 
 
-def _curve(rng: np.random.Generator, hertz: np.ndarray, tilt: float, ripple: float) -> np.ndarray:
+def curve(rng: np.random.Generator, hertz: np.ndarray, tilt: float, ripple: float) -> np.ndarray:
     """A random frequency response: `tilt` dB an octave, with bumps of about `ripple` dB."""
     octaves = np.log2(np.maximum(hertz, 30) / 1000)
     bumps = np.interp(octaves, np.linspace(-5, 4.5, 14), rng.normal(0, ripple, 14))
@@ -28,7 +28,7 @@ def coloured(rng: np.random.Generator, count: int, rate: int, ripple: float = 3.
     size = fft.next_fast_len(min(max(count, 64), 20 * rate), real=True)
     hertz = fft.rfftfreq(size, 1 / rate)
     spectrum = rng.standard_normal(2 * len(hertz), np.float32).view(np.complex64)
-    spectrum *= _curve(rng, hertz, rng.uniform(-7, 0.5), ripple) * (hertz > 20)
+    spectrum *= curve(rng, hertz, rng.uniform(-7, 0.5), ripple) * (hertz > 20)
     return np.resize(unit(fft.irfft(spectrum, size)), count)
 
 
@@ -158,5 +158,5 @@ def microphone(rng: np.random.Generator, rate: int, ripple: float = 2.0) -> np.n
     """An impulse response with an uneven top and little bass."""
     hertz = np.linspace(0, rate / 2, 513)
     corner = np.exp(rng.uniform(np.log(30), np.log(300)))
-    curve = _curve(rng, hertz, rng.uniform(-1, 1) * ripple, ripple) * hertz**2
-    return signal.firwin2(257, hertz, curve / (hertz**2 + corner**2), fs=rate).astype(np.float32)
+    shape = curve(rng, hertz, rng.uniform(-1, 1) * ripple, ripple) * hertz**2
+    return signal.firwin2(257, hertz, shape / (hertz**2 + corner**2), fs=rate).astype(np.float32)

@@ -11,14 +11,15 @@ import numpy as np
 
 from mast_input import audio
 from mast_input.errors import InputError
+from mast_input.simulation import spectra
 from mast_input.simulation.corpus import listed, sounds_in
-from mast_input.simulation.spectra import move_formants
+from mast_input.simulation.noises import curve, gain
 
 RATE = 16_000
-INTONATION = 0.07  # The usual one, for `talk`.
 _FRAME = RATE // 50
 _COLUMNS = {"speaker": ("speaker", "speakerid", "clientid")}
 _LONGEST_FILE = 300  # Seconds that are read of each file.
+_LONGEST_PIECE, _FILES_AT_ONCE = 5 * RATE // 2, 20
 
 
 class Speaker(NamedTuple):
@@ -72,23 +73,60 @@ def phrases(path: str) -> tuple[np.ndarray, ...]:
     return tuple(found)
 
 
-def talk(
-    speaker: Speaker, rng: np.random.Generator, pace: float = 0.0, intonation: float = 0.0
-) -> Iterator[np.ndarray]:
+def _pace(rng: np.random.Generator) -> float:
+    return float(np.exp(rng.uniform(-0.13, 0.13)))
+
+
+def _silent(speaker: Speaker) -> InputError:
+    return InputError(f"{speaker.files[0]}: no speech is found in this speaker's files")
+
+
+def talk(speaker: Speaker, rng: np.random.Generator, pace: float = 0.0) -> Iterator[np.ndarray]:
     """A speaker's phrases without end. Pace and pitch vary, so that none returns unchanged.
 
-    Played at another `pace`, a speaker passes for someone else. `intonation` is the deviation of a
-    phrase's log pitch, which moves without the formants, as one person's does.
+    Played at another `pace`, a speaker passes for someone else.
     """
-    pace = pace or np.exp(rng.uniform(-0.13, 0.13))
+    pace = pace or _pace(rng)
     while True:
         spoke = False
         for index in rng.permutation(len(speaker.files)):
             rate = round(RATE * pace * np.exp(rng.uniform(-0.03, 0.03)), -2)
             for phrase in phrases(speaker.files[index]):
                 spoke = True
-                higher = np.exp(rng.normal(0, intonation)) if intonation else 1
-                sound = audio.resample(phrase.astype(np.float32), round(rate * higher, -2), RATE)
-                yield move_formants(sound, 1 / higher) if intonation else sound
+                yield audio.resample(phrase.astype(np.float32), rate, RATE)
         if not spoke:
-            raise InputError(f"{speaker.files[0]}: no speech is found in this speaker's files")
+            raise _silent(speaker)
+
+
+def _pieces(phrase: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """Cuts a long phrase where it is quiet, in other places each time."""
+    if len(phrase) < _LONGEST_PIECE:
+        return [phrase]
+    first = int(rng.integers(RATE // 2, len(phrase) - RATE))
+    levels = np.abs(phrase[first : first + RATE // 2], dtype=np.float32).reshape(-1, _FRAME).sum(1)
+    cut = first + _FRAME * int(levels.argmin()) + _FRAME // 2
+    return _pieces(phrase[:cut], rng) + _pieces(phrase[cut:], rng)
+
+
+def converse(speaker: Speaker, rng: np.random.Generator, pace: float = 0.0) -> Iterator[np.ndarray]:
+    """Like `talk`, but as changeable as conversation is, and no words return until all are said.
+
+    The effort drifts, and with it the pitch, the brightness and the level. The pitch moves without
+    the formants, as one person's does, and the head turns.
+    """
+    pace, effort = pace or _pace(rng), rng.normal()
+    while True:
+        files = rng.permutation(len(speaker.files))[:_FILES_AT_ONCE]
+        said = [
+            x for i in files for whole in phrases(speaker.files[i]) for x in _pieces(whole, rng)
+        ]
+        if not said and not any(map(phrases, speaker.files)):
+            raise _silent(speaker)
+        for index in rng.permutation(len(said)):
+            effort = 0.8 * effort + 0.6 * rng.normal()
+            higher = np.exp(0.09 * effort + rng.normal(0, 0.06))
+            rate = round(RATE * pace * higher * np.exp(rng.uniform(-0.025, 0.025)), -2)
+            sound = audio.resample(said[index].astype(np.float32), rate, RATE)
+            colour = curve(rng, spectra.frequencies(RATE), effort + rng.normal(0, 0.7), 1.5)
+            changed = spectra.move_formants(sound, 1 / higher, colour)
+            yield changed * (gain(2 * effort) * sound.std() / (changed.std() + 1e-9))

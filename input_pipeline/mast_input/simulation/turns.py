@@ -8,7 +8,7 @@ import numpy as np
 from mast_input.simulation import devices
 from mast_input.simulation.rooms import Room
 from mast_input.simulation.scene import Labels, Scene, Talker
-from mast_input.simulation.speech import INTONATION, RATE, Speaker, talk
+from mast_input.simulation.speech import RATE, Speaker, converse
 
 _PACES = (0.83, 0.91, 1.0, 1.1, 1.21)
 
@@ -24,8 +24,7 @@ def speakers(
         seats[0] = devices.amplified(rng, seats[0], RATE)
     people, labels, time = [], [], 0.0
     for speaker in dict.fromkeys(cast[:12]):
-        phrases = talk(speaker, rng, pace := float(rng.choice(_PACES)), INTONATION)
-        next(itertools.islice(phrases, int(rng.integers(3)), None))
+        phrases = converse(speaker, rng, pace := float(rng.choice(_PACES)))
         people.append((f"{speaker.title} at {pace}", phrases))
     for name, phrases in itertools.cycle(people):
         if (end := min(time + rng.uniform(1.2, 3.5), seconds)) < time + 0.5:

@@ -9,11 +9,12 @@ from scipy import signal
 from mast_input.annotations.schemes import GROUP, MULTIPLE, NO_VOICE, SINGLE, STUDENT, TEACHER
 from mast_input.simulation import devices
 from mast_input.simulation.crowds import Crowd
+from mast_input.simulation.hesitation import hesitant
 from mast_input.simulation.interruptions import interruption, music
 from mast_input.simulation.noises import gain, unit
 from mast_input.simulation.rooms import Room, add
 from mast_input.simulation.scene import TICKS, Labels, Scene, Talker
-from mast_input.simulation.speech import INTONATION, RATE, Speaker, runs, talk
+from mast_input.simulation.speech import RATE, Speaker, converse, runs, talk
 
 _PEOPLE = 8
 
@@ -54,7 +55,9 @@ class _Gathering(Scene):
         if rng.random() < 0.25:
             echoing = 1 if rng.random() < 0.3 else _PEOPLE
             self._seats[:echoing] = [devices.amplified(rng, x, RATE) for x in self._seats[:echoing]]
-        self._phrases = [talk(x, rng, intonation=INTONATION * teacher) for x in cast[:_PEOPLE]]
+        self._phrases = [talk(x, rng) for x in cast[:_PEOPLE]]
+        if teacher or rng.random() < 0.65:
+            self._phrases = [hesitant(converse(x, rng), rng) for x in cast[:_PEOPLE]]
         self._levels = rng.normal(0, rng.uniform(1, 7), _PEOPLE)
         self._odds, self._pacing = np.ones(_PEOPLE), self._seats[:1]
         if teacher:
