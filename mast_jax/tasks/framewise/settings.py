@@ -24,6 +24,12 @@ class Criterion(Settings, section="loss"):
     gamma: float = setting(2.0, "The focus on hard frames; 0 is off", between(0, 10), saved=True)
 
 
+class Retention(Settings, section="loss"):
+    retention: float = setting(
+        0.0, "The weight of agreeing with `init_from` where it is right", between(0, 100)
+    )
+
+
 class Options(TaskOptions):
     model, timed = "framewise", True
-    settings: tuple[type[Settings], ...] = (Data, FeatureCache, Decoding, Criterion)
+    settings: tuple[type[Settings], ...] = (Data, FeatureCache, Decoding, Criterion, Retention)

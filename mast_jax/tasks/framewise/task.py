@@ -14,15 +14,16 @@ from mast_input.errors import InputError
 from mast_input.loading.dataset import Dataset
 from mast_input.loading.excerpts import FrameExamples, frame_labels
 from mast_input.loading.splits import Splits
-from mast_jax.models.base import Tree, Weights
+from mast_jax.models.base import Tree, Weights, nested
 from mast_jax.registry import TASKS
 from mast_jax.tasks.base import Batch, Examples, Loss, Report, Step, Windows
 from mast_jax.tasks.framewise import smoothing
 from mast_jax.tasks.framewise.metrics import Outcome, report
-from mast_jax.tasks.framewise.settings import Criterion, Decoding, Options
+from mast_jax.tasks.framewise.settings import Criterion, Decoding, Options, Retention
 from mast_jax.tasks.timed import TimedTask
 
 _CLASS_WEIGHTS = "constants.class_weights"
+_TEMPERATURE = 2.0  # Of `drift`, which then sees how sure the earlier model was.
 
 
 def class_weights(seconds: np.ndarray, beta: float) -> np.ndarray:
@@ -41,6 +42,15 @@ def focal_loss(logits: Array, labels: Array, weights: Array, gamma: float) -> Ar
     return -(weight * focus * likelihood).sum() / jnp.maximum(true.sum(), 1)
 
 
+def drift(logits: Array, earlier: Array, labels: Array) -> Array:
+    """The divergence from `earlier` logits, in each labelled frame as far as they were right."""
+    true = jax.nn.one_hot(labels, logits.shape[-1])
+    right = (true * jax.nn.softmax(earlier)).sum(-1)
+    old, new = (jax.nn.log_softmax(x / _TEMPERATURE) for x in (earlier, logits))
+    divergence = _TEMPERATURE**2 * (jnp.exp(old) * (old - new)).sum(-1)
+    return (right * divergence).sum() / jnp.maximum(true.sum(), 1)
+
+
 @TASKS.register("framewise")
 class Framewise(Options, TimedTask):
     decoded_outputs = ("logits", "class_weights")
@@ -49,6 +59,7 @@ class Framewise(Options, TimedTask):
 
     def setup(self) -> None:
         self._criterion = Criterion.of(self.values)
+        self._retention = Retention.of(self.values).retention
         self._cost_in_frames = Decoding.of(self.values).smoothing / self.frame_seconds
 
     @classmethod
@@ -80,10 +91,28 @@ class Framewise(Options, TimedTask):
         weights = class_weights(seconds, self._criterion.beta)
         return super().fit(examples, catalog, rows) | {_CLASS_WEIGHTS: weights}
 
+    def frozen_state(self) -> Any:
+        if not self._retention:
+            return {}
+        if not (origin := self.values["init_from"]):
+            raise InputError("loss.retention: needs a model in init_from")
+        assert self.run and self.run.open_model
+        spec, weights = self.run.open_model(origin)
+        ours, theirs = ({k: x.shape for k, x in own.items()} for own in (self.shapes, weights))
+        if (spec.labels, theirs) != (self.spec.labels, ours):
+            raise InputError(f"loss.retention: needs the labels and the network of {origin}")
+        return nested(weights)
+
     def loss(self, variables: Tree, batch: Batch, step: Step) -> Loss:
         logits, updates = self.architecture.train_window(variables, batch, step.key)
         weights, gamma = variables["constants"]["class_weights"], self._criterion.gamma
-        return Loss(focal_loss(logits, batch["labels"], weights, gamma), updates=updates)
+        loss = focal_loss(logits, batch["labels"], weights, gamma)
+        if not self._retention:
+            return Loss(loss, updates=updates)
+        # With the same key, both hear the same augmentation.
+        earlier, _ = self.architecture.train_window(step.frozen, batch, step.key)
+        moved = drift(logits, earlier, batch["labels"])
+        return Loss(loss + self._retention * moved, {"drift": moved}, updates)
 
     def search_space(self) -> list[str]:
         return ["loss.gamma=0:3", "loss.beta=0,0.99,0.999,0.9999"]

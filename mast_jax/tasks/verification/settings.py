@@ -10,4 +10,4 @@ class Margin(Settings, section="loss"):
 
 
 class Options(framewise.Options):
-    settings = (*framewise.Options.settings, Margin)
+    settings = (*(x for x in framewise.Options.settings if x is not framewise.Retention), Margin)
