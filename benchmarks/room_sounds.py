@@ -20,8 +20,9 @@ from mast_input import audio
 from mast_input.annotations.schemes import GROUP, MULTIPLE, NO_VOICE
 from mast_input.simulation.noises import gain, unit
 from mast_input.simulation.rooms import Room
-from mast_input.simulation.scene import Scene
-from mast_input.simulation.speech import RATE, Speaker
+from mast_input.simulation.scene import TICKS, Scene, Talker
+from mast_input.simulation.speech import RATE, Speaker, converse
+from mast_input.simulation.voices import count_voices
 from mast_jax.inference.model import Model
 
 INSTRUMENTS = {
@@ -30,6 +31,7 @@ INSTRUMENTS = {
 }
 FOLDS = {"validation": "12", "test": "345"}  # Of ESC-50, for classes that never train.
 Corpora = Sequence[Sequence[Speaker]]
+Marked = list[tuple[np.ndarray, np.ndarray]]  # Sounds, each with the ticks to score.
 
 
 def _scene(rng: np.random.Generator, seconds: float) -> Scene:
@@ -56,6 +58,38 @@ def talks(rng: np.random.Generator, speakers: Corpora) -> Iterator[np.ndarray]:
         scene, corpus = _scene(rng, 20), speakers[index % len(speakers)]
         scene.speak(scene.talker(corpus[index // len(speakers)], 0.5, 4), 0, 20, 0)
         yield _recorded(scene)
+
+
+def meeting(
+    rng: np.random.Generator, speakers: Corpora, noise: float, rest: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """30 s of remarks and turns, `noise` dB over a small room's, and the talkers at each tick."""
+    scene, time = Scene(rng, Room.draw(rng, RATE, small=True), 30), rng.exponential(rest)
+    corpus, people = speakers[rng.integers(len(speakers))], []
+    for index in rng.permutation(len(corpus))[:3]:
+        seat = scene.response(0.7, 3)
+        people.append(Talker(converse(corpus[index], rng), seat / np.linalg.norm(seat)))
+    while time < 30:
+        end = min(time + 0.4 + rng.exponential(rng.choice([0.4, 5])), 30)
+        scene.speak(people[rng.integers(3)], time, end, rng.normal(0, 3))
+        time = end + rng.exponential(rest)
+    scene.clatter(0, 30, 0.3, -noise, 0)
+    scene.hum(-noise)
+    return scene.record(-40), scene.talkers
+
+
+def meetings(rng: np.random.Generator, speakers: Corpora) -> Iterator[tuple[str, Marked, bool]]:
+    """Titles, the ticks that each is about, and whether it is about group talk."""
+    for noise in 6, 15:
+        heard = [meeting(rng, speakers, noise, 2.5) for _ in range(16)]
+        kinds = [(sound, count_voices(talkers)) for sound, talkers in heard]
+        yield f"Talk {noise} dB over the noise is a voice", [(x, n > 0) for x, n in kinds], False
+        yield "Its pauses are a voice", [(x, n == 0) for x, n in kinds], False
+    heard, mixed = [meeting(rng, speakers, 20, 0.5) for _ in range(10)], []
+    for _ in range(16):
+        sounds, talkers = zip(*(heard[i] for i in rng.permutation(len(heard))[:3]), strict=True)
+        mixed.append((sum(x * gain(rng.normal(0, 5)) for x in sounds), sum(talkers) >= 3))
+    yield "Three unequal talkers are group talk", mixed, True
 
 
 def echoed(sound: np.ndarray, seconds: float, level: float) -> np.ndarray:
@@ -114,6 +148,11 @@ def main() -> None:
     for name, clips in other_sounds(data, split):
         row(f"{name} is a voice, as recorded", clips, voice)
         row(f"{name} is a voice, in rooms", in_rooms(rng, clips), voice)
+    for title, marked, several in meetings(np.random.default_rng(len(split)), speakers):
+        labels = group if several else voice
+        hits = [np.concatenate([called(x, s, labels)[own] for s, own in marked]) for x in models]
+        shares = " | ".join(f"{x.mean():.1%}" for x in hits)
+        print(f"| {title} | {len(hits[0]) / TICKS:.0f} s | {shares} |", flush=True)
     for path in sorted(data.glob("crowd/*.opus")) if split == "test" else ():
         talk = path.name.startswith("crowd")
         title = f"{path.name} is {'group talk' if talk else 'a voice'}"

@@ -1,6 +1,7 @@
 """Scores `builtin:lesson` on telling the teacher from the students, beside Resemblyzer.
 
     python benchmarks/teacher.py lessons SPEECH [--split validation] [--peer]
+    python benchmarks/teacher.py conversations SPEECH --count 100 [--split validation] [--peer]
     python benchmarks/teacher.py meetings MEETINGS [--peer]
 
 Only moments at which one person talks are scored. "Either" makes the model choose between teacher
@@ -22,9 +23,11 @@ from held_out import corpora, meetings, ticks
 import mast_jax
 from mast_input.annotations.schemes import STUDENT, TEACHER
 from mast_input.simulation import classroom
-from mast_input.simulation.scene import TICKS, Labels
+from mast_input.simulation.hesitation import hesitant
+from mast_input.simulation.rooms import Room
+from mast_input.simulation.scene import TICKS, Labels, Scene, Talker
 from mast_input.simulation.script import draw_script
-from mast_input.simulation.speech import RATE, runs
+from mast_input.simulation.speech import RATE, converse, runs
 from mast_input.simulation.voices import count_voices
 from mast_jax.inference.model import Model
 from mast_jax.tasks.framewise.smoothing import best_path
@@ -72,6 +75,32 @@ def lessons(speech: Path, split: str, count: int, minutes: int) -> Iterator[Tria
         yield Trial(
             scene.record(rng.uniform(-42, -20)), teaching, asking, "near" if near else "far"
         )
+
+
+def conversations(speech: Path, split: str, count: int) -> Iterator[Trial]:
+    """30 s round a table. The first 4 s name a speaker, who goes on in other words and moods."""
+    speakers = corpora(speech, split)
+    for index in range(count):
+        rng = np.random.default_rng([*split.encode(), 0, index])
+        corpus = speakers[index % len(speakers)]
+        scene, spans = Scene(rng, Room.draw(rng, RATE, small=True), 30), list[list[tuple]]([[], []])
+        cast = [corpus[i] for i in rng.permutation(len(corpus))[:4]]
+        voices = [hesitant(converse(speaker, rng), rng) for speaker in cast]
+        seats = [x / np.linalg.norm(x) for x in (scene.response(0.7, 2.5) for _ in range(5))]
+        levels, share = rng.normal(0, 3, len(cast)), rng.uniform(0.3, 0.8)
+        scene.speak(Talker(voices[0], seats[0]), 0, _NAMED, levels[0])
+        time = _NAMED + rng.uniform(0, 1)
+        while time < 30:
+            who = 0 if rng.random() < share else int(rng.integers(1, len(cast)))
+            end = min(time + 0.5 + rng.exponential(rng.choice([1, 4])), 30)
+            talker = Talker(voices[who], seats[who or rng.choice([0, -1])])
+            scene.speak(talker, time, end, levels[who] + rng.normal(0, 3))
+            spans[bool(who)].append((time, end))
+            time = end + rng.exponential(0.6)
+        scene.clatter(0, 30, 0.3, -25, -5)
+        scene.hum(rng.uniform(-28, -10))
+        own, others = (ticks(x, 30) & (scene.talkers > 0) for x in spans)
+        yield Trial(scene.record(-35), own, others, cast[0].corpus, (0, _NAMED))
 
 
 def named_speakers(folder: Path) -> Iterator[Trial]:
@@ -154,7 +183,7 @@ def report(name: str, tables: np.ndarray, kinds: Sequence[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kind", choices=("lessons", "meetings"))
+    parser.add_argument("kind", choices=("lessons", "conversations", "meetings"))
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="builtin:lesson")
     parser.add_argument("--split", choices=("validation", "test"), default="test")
@@ -166,6 +195,8 @@ def main() -> None:
     trials = named_speakers(options.folder)
     if options.kind == "lessons":
         trials = lessons(options.folder, options.split, options.count, options.minutes)
+    elif options.kind == "conversations":
+        trials = conversations(options.folder, options.split, options.count)
     for trial in trials:
         kinds.append(trial.kind)
         for name, calls in ours(model, trial).items():
