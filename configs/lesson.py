@@ -1,6 +1,6 @@
 """`builtin:lesson`: teacher, student, group or no voice, every 80 ms.
 
-mast-jax simulate lessons SPEECH SCENES --labels roles --count 360 --minutes 1.5 --noise NOISES
+mast-jax simulate lessons SPEECH SCENES --labels roles --count 600 --minutes 0.75 --noise NOISES
 python -m mast_jax.main --config lesson --workdir DIR --config.data.path=SCENES \\
     --config.encoders.speaker=SPEAKERS/model
 
@@ -20,5 +20,5 @@ def get_config() -> ConfigDict:
     config.model.update(width=96, dropout=0.2, smoothing=0.3)
     config.loss.update(beta=0.0, gamma=0.0)
     config.optimizer.update(name="muon", learning_rate=3e-3, weight_decay=0.1, average=0.1)
-    config.train.update(steps=300, batch_size=16, log_every=100, eval_every=300)
+    config.train.update(steps=400, batch_size=16, log_every=100, eval_every=400)
     return config

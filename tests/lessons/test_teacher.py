@@ -41,7 +41,7 @@ def test_the_voice_is_the_one_that_is_named_or_else_talks_most(named, found):
     heard = target.Heard(embeddings, embeddings, np.zeros((len(who), target.BANDS)), sound)
     if named:
         named = np.isin(np.arange(len(who)), np.r_[named])
-    features = target.compare(heard, voice := target.find(heard, named))
+    features = target.compare(heard, voice := target.find(heard, 0.65, named))
     assert voice.embedding[found] > 0.95
     assert features.shape == (len(who), target.WIDTH + 3)
     assert ((features[:, 2] > 0.6) == (who == found)).all()

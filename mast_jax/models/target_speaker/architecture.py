@@ -24,6 +24,7 @@ from mast_jax.registry import MODELS
 
 _VOICES = [MULTIPLE, NO_VOICE, SINGLE]
 _WINDOWS_AT_ONCE = 4
+_FEWEST_NAMED = 4.0  # Seconds.
 
 
 def _part(name: str, pairs: Sequence[str], classes: int, compute: Compute) -> FrameNetwork:
@@ -62,7 +63,7 @@ class TargetSpeaker(Options, FrameNetwork):
             raise InputError("encoders.speaker: must have the frontend.hop of encoders.voices")
         self._cuts = np.cumsum([speaker.head.embedding, speaker.head.embedding, target.BANDS])
         first, second = (Windowing(x.frames, x.context) for x in (voices, speaker))
-        return Listener(voices.module, speaker.module, (first, second))
+        return Listener(voices.module, speaker.module, (first, second), options.same_voice)
 
     def features(self, variables: Tree, padded: Array, peak: Array) -> Array:
         own = {kind: tree["frontend"] for kind, tree in variables.items() if "frontend" in tree}
@@ -83,13 +84,17 @@ class TargetSpeaker(Options, FrameNetwork):
             times = np.arange(sum(map(len, rows))) * step
             away = np.maximum(np.abs(times - np.mean(enrolment)) - np.ptp(enrolment) / 2, 0)
             named = away == away.min()
-        voice = target.find(Heard(*np.split(np.concatenate(rows), self._cuts, 1)), named)
+        sampled = Heard(*np.split(np.concatenate(rows), self._cuts, 1))
+        voice = target.find(sampled, self.frontend.same_voice, named)
         return (target.compare(Heard(*np.split(x, self._cuts, 1)), voice) for x in frames)
 
     def enrolment(self, events: np.ndarray, labels: Sequence[str]) -> Span | None:
-        """The teacher's longest turn."""
+        """The teacher's longest turn, or as little of it as a user might name in a short scene."""
         turns = events[[labels[int(kind)].casefold() == TEACHER for kind in events[:, 2]], :2]
-        return Span(*turns[np.diff(turns).argmax()].tolist()) if len(turns) else None
+        if not len(turns):
+            return None
+        start, end = turns[np.diff(turns).argmax()].tolist()
+        return Span(start, min(end, start + max(float(np.diff(turns).sum()) / 10, _FEWEST_NAMED)))
 
     @classmethod
     def import_parts(

@@ -50,6 +50,7 @@ class Listener(nn.Module):
     voices: FrameClassifier
     speaker: FrameClassifier
     windowings: tuple[Windowing, Windowing]
+    same_voice: float
     features: tuple[str, ...] = ()
     mel_steps: int = 1
 
@@ -99,6 +100,6 @@ class Listener(nn.Module):
         """Each row is a whole recording, in which it looks for the main speaker."""
 
         def compared(heard: Heard) -> Array:
-            return target.compare(heard, target.find(target.sampled(heard)))
+            return target.compare(heard, target.find(target.sampled(heard), self.same_voice))
 
         return jax.vmap(compared)(self.hear(padded, peak))

@@ -9,6 +9,9 @@ class Frontend(Settings, section="frontend"):
     clip_seconds: float = setting(19.2, "The length of a training window", between(1, 600))
     voices: tuple[str, ...] = setting((), "Taken from the model that counts voices", PAIRS)
     speaker: tuple[str, ...] = setting((), "Taken from the speaker encoder", PAIRS)
+    same_voice: float = setting(
+        0.45, "The cosine at which a phrase joins the teacher's voice", between(0, 1), before=0.65
+    )
 
 
 class Encoders(Settings, section="encoders"):

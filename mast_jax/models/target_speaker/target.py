@@ -9,7 +9,7 @@ BANDS, WIDTH = 4, 11  # Of `Heard.levels`, and of what `compare` puts before `He
 EVERY = 6  # Frames between those that the search reads.
 SINGLE = 2  # The place of `single voice` in `Heard.sound`.
 _CANDIDATES, _ROUNDS = 256, 3
-_SIMILAR, _SAME = 0.45, 0.65  # Cosines, chosen on simulated lessons of the validation speakers.
+_SIMILAR = 0.45  # A cosine, chosen on simulated lessons of the validation speakers.
 _NAMED_WEIGHT = 4
 
 
@@ -48,8 +48,11 @@ def sampled(heard: Heard) -> Heard:
     return Heard(*(x[::EVERY] for x in heard))
 
 
-def find(heard: Heard, named: Any = None) -> Voice:
-    """Mean shift over `sampled` frames, from those that are `named` or else from the densest."""
+def find(heard: Heard, same: float, named: Any = None) -> Voice:
+    """Mean shift over `sampled` frames, from those that are `named` or else from the densest.
+
+    It takes in the phrases whose cosine with the voice is above `same`.
+    """
     xp = heard.sound.__array_namespace__()
     single, embeddings = xp.exp(heard.sound[:, SINGLE]) + 1e-6, _unit(heard.lasting)
     padded = xp.pad(heard.lasting * single[:, None], ((2, 2), (0, 0)))
@@ -63,7 +66,7 @@ def find(heard: Heard, named: Any = None) -> Voice:
         anchor = _NAMED_WEIGHT * single * named
         voice = _unit(anchor @ embeddings)
     for _ in range(_ROUNDS):
-        own = single * _above(phrases @ voice, _SAME)
+        own = single * _above(phrases @ voice, same)
         voice = _unit((own + anchor) @ embeddings)
     rest, weights = single - own, (own + anchor) / ((own + anchor).sum() + 1e-12)
     others, steadiness = rest @ embeddings / (rest.sum() + 5), weights @ embeddings @ voice
