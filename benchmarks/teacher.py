@@ -1,7 +1,7 @@
 """Scores `builtin:lesson` on telling the teacher from the students, beside Resemblyzer.
 
     python benchmarks/teacher.py lessons SPEECH [--split validation] [--peer]
-    python benchmarks/teacher.py conversations SPEECH --count 100 [--split validation] [--peer]
+    python benchmarks/teacher.py conversations SPEECH --count 50 [--split validation] [--peer]
     python benchmarks/teacher.py meetings MEETINGS [--peer]
 
 Only moments at which one person talks are scored. "Either" makes the model choose between teacher
