@@ -10,7 +10,7 @@ import numpy as np
 import mast_jax
 
 if __name__ == "__main__":
-    overrides = {"loss.name": "focal", "train.steps": 200, "train.batch_size": 8}
+    overrides = {"loss.name": "focal", "train.steps": 200}
     model = mast_jax.train("quickstart", sys.argv[1], overrides)
 
     rate = 16_000

@@ -116,7 +116,8 @@ class Tagging(Options, ClipTask):
     def init(self, key: Array) -> Tree:
         """A student that predicts its live teachers' embeddings has a linear map for each."""
         weights = super().init(key)
-        if self.run and Distill.of(self.values).embedding_weight and self.teachers:
+        opens = self.run and self.run.open_model
+        if opens and Distill.of(self.values).embedding_weight and self.teachers:
             size = self.embedding_size(nested(weights))
             for index, teacher in enumerate(self.teachers):
                 shape = size, teacher.task.embedding_size(teacher.variables)
